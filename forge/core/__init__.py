@@ -1,0 +1,1 @@
+"""What every layer needs: errors, safe files, settings and the compiler. Internal."""

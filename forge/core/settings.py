@@ -1,0 +1,115 @@
+"""Config sections: frozen dataclasses that convert and check their own values."""
+
+import dataclasses
+import decimal
+import functools
+import math
+import numbers
+import os
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from forge.core.errors import InputError, unknown
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
+_BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
+_LARGEST = 2**63 - 1
+
+
+def setting(
+    default: Any,
+    doc: str,
+    *,
+    low: float | None = None,
+    high: float | None = None,
+    choices: tuple[str, ...] = (),
+) -> Any:
+    """A dataclass field with its description, and inclusive bounds or a list of choices."""
+    limits = {"doc": doc, "low": low, "high": high, "choices": choices}
+    return dataclasses.field(default=default, metadata=limits)
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """Accepts values as people write them (`1e6`, `"True"`), and stores the declared type."""
+
+    section: ClassVar[str] = ""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            name = f"{self.section}.{field.name}".lstrip(".")
+            value = _convert(name, getattr(self, field.name), field_types(type(self))[field.name])
+            if value is not None and field.metadata:
+                value = _check_limits(name, value, field.metadata)
+            object.__setattr__(self, field.name, value)
+
+
+@functools.cache
+def field_types(section: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(section)
+    return {field.name: hints[field.name] for field in dataclasses.fields(section)}
+
+
+def _convert(name: str, value: Any, kind: Any) -> Any:
+    if isinstance(kind, types.UnionType):
+        if value is None or str(value).strip().lower() == "none":
+            return None
+        kind = typing.get_args(kind)[0]
+    if typing.get_origin(kind) is tuple:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_convert(name, item, str) for item in items)
+    if issubclass(kind, Section):
+        return _to_section(name, value, kind)
+    if kind is bool:
+        if (word := str(value).strip().lower()) in _BOOLEANS:
+            return _BOOLEANS[word]
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+    if kind is str:
+        if isinstance(value, str | os.PathLike):
+            return os.fspath(value)
+        raise InputError(f"{name} must be text, not {value!r}.")
+    return to_number(name, value, kind)
+
+
+def _to_section(name: str, value: Any, kind: type[Section]) -> Section:
+    if isinstance(value, kind):
+        return value
+    if not isinstance(value, Mapping):
+        raise InputError(f"{name} is a section of settings, and cannot be {value!r}.")
+    for key in value:
+        if key not in field_types(kind):
+            raise unknown("setting", f"{name}.{key}", (f"{name}.{k}" for k in field_types(kind)))
+    return kind(**value)
+
+
+def to_number(name: str, value: Any, kind: type) -> Any:
+    """A finite `int` or `float` from a number or its spelling."""
+    wanted = "a whole number" if kind is int else "a finite number"
+    problem = InputError(f"{name} must be {wanted}, not {value!r}.")
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise problem
+    try:
+        number = decimal.Decimal(str(value).strip())
+    except decimal.InvalidOperation:
+        raise problem from None
+    if not number.is_finite() or not math.isfinite(number):
+        raise problem
+    if kind is int and number != number.to_integral_value():
+        raise problem
+    if kind is int and abs(number) > _LARGEST:
+        raise InputError(f"{name} is too large: {value}.")
+    return kind(number)
+
+
+def _check_limits(name: str, value: Any, limits: Mapping[str, Any]) -> Any:
+    low, high = limits["low"], limits["high"]
+    if limits["choices"]:
+        if value.strip().lower() not in limits["choices"]:
+            raise unknown(name, value, limits["choices"])
+        return value.strip().lower()
+    if (low is not None and value < low) or (high is not None and value > high):
+        allowed = f"at least {low}" if high is None else f"between {low} and {high}"
+        raise InputError(f"{name} must be {allowed}, not {value}.")
+    return value
