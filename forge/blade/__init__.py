@@ -1,0 +1,1 @@
+"""Environments and their records. Nothing here imports torch."""

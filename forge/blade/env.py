@@ -1,0 +1,63 @@
+"""What a worker needs from an environment."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+Observations = dict[str, np.ndarray]
+Columns = dict[str, np.ndarray]
+
+NOBODY = -1
+
+RULES_VERSION = 1
+"""Of the survival world. It rises when the same actions would have another result."""
+
+CAUSES = ("starvation", "lava", "combat")
+"""Why a life can end. The `cause` column holds indices into this, so it only ever grows."""
+
+
+class Step(NamedTuple):
+    """What one tick did. Each array is `[slots]`, and is valid until the next tick."""
+
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    alive: np.ndarray
+
+
+class Env(Protocol):
+    """Several worlds with the same number of slots, each slot empty or holding one agent.
+
+    Slot `s` belongs to world `worlds[s // (slots // len(worlds))]`. A slot whose agent died
+    stays empty until the next tick, so one that was truncated can still be observed.
+    """
+
+    worlds: range
+    """The worlds' numbers in the whole run."""
+    action_sizes: tuple[int, ...]
+    """The number of choices in each part of an action."""
+
+    @property
+    def member(self) -> np.ndarray:
+        """`[slots]`: the member that plays each slot, or `NOBODY`."""
+
+    def reset(self) -> None:
+        """Start every world anew, and empty."""
+
+    def observe(self, slots: np.ndarray) -> Observations:
+        """A row for each of `slots`, so empty ones cost nothing. Valid until the next call."""
+
+    def step(self, actions: np.ndarray, births: np.ndarray) -> Step:
+        """Play `actions[slots, parts]`, and add an agent for each member in `births[worlds, n]`."""
+
+    def ended_lives(self) -> Columns:
+        """A row for each life that the last tick ended."""
+
+    def living(self) -> Columns:
+        """The member, world and age of each living agent."""
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        """Each world's whole state, random state included, as arrays and plain data."""
+
+    def load_state_dict(self, state: list[dict[str, Any]]) -> None:
+        """Continue from `state_dict()`. It takes the place of `reset`."""

@@ -1,0 +1,1 @@
+"""A run's records: Quill writes them, and segments hold them."""

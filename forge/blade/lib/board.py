@@ -1,0 +1,58 @@
+"""The curves of the `updates` table, as TensorBoard event files. HDF5 is the record."""
+
+import io
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from forge.core.files import publish, writing
+
+_MOST_MEMBERS = 32  # More curves than this help nobody.
+
+
+class Board:
+    """Appends to one new event file, which tells TensorBoard to forget `first_update` onwards."""
+
+    def __init__(self, run: Path, first_update: int) -> None:
+        self._folder, self._first_update = run / "tensorboard", first_update
+        self._path: Path | None = None
+
+    def append(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        path = self._path = self._path or self._start()
+        events = []
+        for row in rows:
+            events.append(Event(wall_time=row["time"], step=row["update"]))
+            for tag, value in _curves(row):
+                events[-1].summary.value.add(tag=tag, simple_value=value)
+        with writing(path), path.open("ab") as file:
+            file.write(_encode(events))
+
+    def _start(self) -> Path:
+        # TensorBoard reads files in the order of their names, and clocks differ between machines.
+        number = len(list(self._folder.glob("events.out.tfevents.*")))
+        path, now = self._folder / f"events.out.tfevents.{number:06d}", time.time()
+        purge = Event(wall_time=now, step=self._first_update)
+        purge.session_log.status = SessionLog.START
+        publish(path, _encode([Event(wall_time=now, file_version="brain.Event:2"), purge]))
+        return path
+
+
+def _curves(row: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    for name, value in row.items():
+        if np.ndim(value) == 0 and name not in ("update", "time"):
+            yield name, float(value)
+    if len(scores := row.get("member_scores", ())) <= _MOST_MEMBERS:
+        yield from ((f"members/score_{member}", score) for member, score in enumerate(scores))
+
+
+def _encode(events: list[Event]) -> bytes:
+    buffer = io.BytesIO()
+    writer = RecordWriter(buffer)
+    for event in events:
+        writer.write(event.SerializeToString())
+    return buffer.getvalue()

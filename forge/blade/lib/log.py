@@ -1,0 +1,143 @@
+"""Quill: the record of every life and every update."""
+
+import math
+import time
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from forge.blade.env import Columns
+from forge.blade.lib import tables
+from forge.blade.lib.board import Board
+from forge.blade.lib.segments import Log
+from forge.core.files import PathLike
+
+_TOTALS = ("update", "agent_steps", "lives")
+_EVENTS_OF_STATE = ("branch", "rollback")  # These are undone with the updates they followed.
+
+
+def lifetime_score(steps: Any, deaths: Any) -> Any:
+    """Agent-steps per death, which counts the survivors. With no deaths it is a lower bound."""
+    return steps / np.maximum(deaths, 1)
+
+
+def deaths_by_member(lives: Columns, members: int) -> np.ndarray:
+    known = lives.get("member", np.zeros(0, int))
+    return np.bincount(known[(known >= 0) & (known < members)], minlength=members)
+
+
+class _Pending:
+    """What has yet to be written. It stands apart so that it can outlive its Quill."""
+
+    def __init__(self, run: Path) -> None:
+        self.run, self.log = run, Log(run)
+        self.board: Board | None = None
+        self.rows: list[dict[str, Any]] = []
+        self.lives: list[Columns] = []
+
+    def flush(self, living: Columns | None = None) -> None:
+        if not self.rows:
+            return
+        rows = self.rows
+        updates = [{name: np.asarray(value)[None] for name, value in row.items()} for row in rows]
+        parts = {"lives": tables.concatenate(self.lives), "updates": tables.concatenate(updates)}
+        self.log.append({**parts, "living": living or {}})
+        self.discard()
+        self.board = self.board or Board(
+            self.run, rows[0]["update"] if rows[0]["update"] > 1 else 0
+        )
+        self.board.append(rows)
+
+    def discard(self) -> None:
+        self.rows, self.lives = [], []
+
+    def flush_unless_removed(self) -> None:
+        if self.run.exists():
+            self.flush()
+
+
+class Quill:
+    """Logs to `modeldir`, after what is there already. With `None` it writes nothing.
+
+    It writes every `interval` seconds, on `flush`, and when it is dropped or Python exits.
+    """
+
+    def __init__(self, modeldir: PathLike | None, *, interval: float = 10.0) -> None:
+        self.interval = interval
+        self.row: dict[str, Any] = {}
+        """The latest update's row. What is added to it before the next `scrawl` is logged too."""
+        self.totals = dict.fromkeys(_TOTALS, 0)
+        self._pending = None if modeldir is None else _Pending(Path(modeldir).absolute())
+        self._flushed_at = time.monotonic()
+        if self._pending:
+            self._read_totals(self._pending.log)
+            weakref.finalize(self, self._pending.flush_unless_removed)
+
+    def scrawl(self, logs: Sequence[Any], steps: np.ndarray | None = None) -> None:
+        """Log one update: a batch of lives per worker and, if known, each member's agent-steps."""
+        lives = tables.concatenate([tables.as_lives(batch, i) for i, batch in enumerate(logs)])
+        if time.monotonic() - self._flushed_at >= self.interval:
+            self.flush()
+        deaths = tables.length(lives)
+        total = lives.get("lifetime", np.zeros(0)).sum() if steps is None else steps.sum()
+        for name, amount in zip(_TOTALS, (1, int(total), deaths), strict=True):
+            self.totals[name] += amount
+        self.row = {**self.totals, "time": time.time(), "score": lifetime_score(total, deaths)}
+        if steps is not None:
+            self.row["member_scores"] = lifetime_score(steps, deaths_by_member(lives, len(steps)))
+        if self._pending:
+            if not self._pending.rows:
+                self._pending.run.mkdir(parents=True, exist_ok=True)
+            self._pending.rows.append(self.row)
+            if deaths:
+                self._pending.lives.append({"update": np.full(deaths, self.row["update"]), **lives})
+
+    def latest(self) -> float:
+        """The latest update's score: agent-steps per death, or else the mean of the lifetimes."""
+        return float(self.row.get("score", math.nan))
+
+    def note(self, kind: str, message: str) -> None:
+        """Record something that happened to the run after the latest update."""
+        if self._pending:
+            log = self._pending.log
+            event = {"update": self.totals["update"], "kind": kind, "message": message}
+            log.write_events([*log.events(), {**event, "time": time.time()}])
+
+    def flush(self, living: Columns | None = None) -> None:
+        """Write now, with the agents that are still `living` if they are known."""
+        if self._pending:
+            self._pending.flush(living)
+        self._flushed_at = time.monotonic()
+
+    close = flush
+
+    def discard(self) -> None:
+        """Forget what has not been written."""
+        if self._pending:
+            self._pending.discard()
+
+    def rewind(self, update: int) -> None:
+        """Forget all that came after `update`, so that a resumed run logs each update once."""
+        if self._pending:
+            log, self._pending.board = self._pending.log, None
+            self._pending.discard()
+            log.truncate(update)
+            events = log.events()
+            kept = [e for e in events if e["update"] <= update or e["kind"] not in _EVENTS_OF_STATE]
+            if kept != events:
+                log.write_events(kept)
+            self._read_totals(log)
+        self.totals["update"] = update
+
+    def _read_totals(self, log: Log) -> None:
+        updates = log.read("updates", _TOTALS, last_only=True)
+        self.totals = {name: int(updates[name][-1]) if updates else 0 for name in _TOTALS}
+
+    def print(self) -> None:
+        print(
+            f"Update {self.totals['update']}: lifetime {self.latest():.1f}, "
+            f"{self.totals['lives']:,} lives, {self.totals['agent_steps']:,} agent-steps"
+        )

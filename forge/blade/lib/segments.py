@@ -1,0 +1,167 @@
+"""The log on disk: HDF5 files that never change, each named by its range of updates."""
+
+import contextlib
+import io
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from forge.blade.env import CAUSES, RULES_VERSION, Columns
+from forge.blade.lib.tables import concatenate, length
+from forge.core.errors import DamagedFileError, InputError, check_version
+from forge.core.files import publish, read_text
+
+FORMAT_VERSION = 1
+
+_NAME = re.compile(r"(\d+)-(\d+)\.h5")
+_CHUNK_ROWS = 2**16
+_SMALL_BYTES = 2**20
+_SMALL_SEGMENTS = 16
+_READ_ATTEMPTS = 5
+
+
+class Segment(NamedTuple):
+    first: int
+    last: int
+    path: Path
+
+
+class Log:
+    """The tables `lives`, `updates` and `living`, and the events, of the run in `run`.
+
+    One process may write while any number read.
+    """
+
+    def __init__(self, run: Path) -> None:
+        self.folder = run / "log"
+        self._events = self.folder / "events.json"
+
+    def segments(self) -> list[Segment]:
+        """In order. Those that an interrupted merge left inside a wider one are passed over."""
+        chosen: list[Segment] = []
+        for segment in sorted(self._files(), key=lambda found: (found.first, -found.last)):
+            if not chosen or segment.first > chosen[-1].last:
+                chosen.append(segment)
+        return chosen
+
+    def _files(self) -> list[Segment]:
+        matches = ((_NAME.fullmatch(path.name), path) for path in self.folder.glob("*.h5"))
+        return [Segment(int(match[1]), int(match[2]), path) for match, path in matches if match]
+
+    def read(
+        self, table: str, columns: Sequence[str] | None = None, *, last_only: bool = False
+    ) -> Columns:
+        """A table, or some of its columns, from every segment or from the last."""
+        for _ in range(_READ_ATTEMPTS):
+            segments = self.segments()
+            # The writer may merge segments between our listing them and opening them.
+            with contextlib.suppress(FileNotFoundError):
+                wanted = segments[-1:] if last_only else segments
+                parts = [_read(segment.path, table, columns) for segment in wanted]
+                if self.segments()[: len(segments)] == segments:
+                    return concatenate(parts)
+        raise InputError(f"The log in {self.folder} keeps changing or vanishing as it is read.")
+
+    def append(self, tables: Mapping[str, Columns]) -> None:
+        self._write(tables)
+        small: list[Segment] = []
+        for segment in reversed(self.segments()):
+            if segment.path.stat().st_size >= _SMALL_BYTES:
+                break
+            small.insert(0, segment)
+        if len(small) >= _SMALL_SEGMENTS:
+            self._merge(small, tables["living"])
+
+    def _merge(self, segments: list[Segment], living: Columns) -> None:
+        try:
+            tables = {
+                table: concatenate([_read(segment.path, table) for segment in segments])
+                for table in ("lives", "updates")
+            }
+        except DamagedFileError:  # No reason to stop training. Readers will name the file.
+            return
+        self._write({**tables, "living": living})
+        for segment in segments:
+            segment.path.unlink()
+
+    def truncate(self, last: int) -> None:
+        """Drop everything after update `last`. If it is interrupted, it can be called again."""
+        for segment in self.segments():
+            if segment.first <= last < segment.last:
+                tables = {name: _read(segment.path, name) for name in ("lives", "updates")}
+                self._write({name: _until(table, last) for name, table in tables.items()})
+        for segment in sorted(self._files(), reverse=True):
+            if segment.last > last:
+                segment.path.unlink()
+        for segment in set(self._files()) - set(self.segments()):
+            segment.path.unlink()
+
+    def _write(self, tables: Mapping[str, Columns]) -> None:
+        # HDF5 crashes on a full disk, so it only ever writes to memory.
+        buffer = io.BytesIO()
+        with h5py.File(buffer, "w", libver=("v110", "v110")) as file:
+            file.attrs.update(format_version=FORMAT_VERSION, rules_version=RULES_VERSION)
+            file.attrs["causes"] = json.dumps(CAUSES).encode()
+            for name, table in tables.items():
+                group = file.create_group(name, track_order=True)
+                for column, values in table.items() if length(table) else ():
+                    _write_column(group, column, values)
+        updates = tables["updates"]["update"]
+        publish(self.folder / f"{updates[0]:09d}-{updates[-1]:09d}.h5", buffer.getbuffer())
+
+    def events(self) -> list[dict[str, Any]]:
+        if not self._events.exists():
+            return []
+        try:
+            stored = json.loads(read_text(self._events, "list of events"))
+            check_version(str(self._events), stored["format_version"], FORMAT_VERSION)
+            return stored["events"]
+        except (json.JSONDecodeError, KeyError, TypeError) as error:
+            raise DamagedFileError(f"{self._events} is damaged ({error}).") from error
+
+    def write_events(self, events: list[dict[str, Any]]) -> None:
+        stored = {"format_version": FORMAT_VERSION, "events": events}
+        publish(self._events, json.dumps(stored, indent=1).encode())
+
+
+def _until(table: Columns, last: int) -> Columns:
+    return {name: values[table["update"] <= last] for name, values in table.items()}
+
+
+def _write_column(group: h5py.Group, name: str, values: np.ndarray) -> None:
+    stored = values
+    if values.dtype.kind == "i" and values.size and values.min() >= 0:  # Less to compress.
+        stored = values.astype(np.min_scalar_type(values.max()))
+    chunks = (min(len(values), _CHUNK_ROWS), *values.shape[1:])
+    packing = {"chunks": chunks, "shuffle": True, "compression": 1} if values.size else {}
+    group.create_dataset(name, data=stored, **packing).attrs["dtype"] = np.bytes_(values.dtype.name)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            for kind, supported in (("format", FORMAT_VERSION), ("rules", RULES_VERSION)):
+                check_version(
+                    f"The {kind} of {path}", int(file.attrs[f"{kind}_version"]), supported
+                )
+            yield file
+    except FileNotFoundError:
+        raise
+    except (OSError, KeyError, RuntimeError) as error:
+        raise DamagedFileError(
+            f"{path} is damaged ({error}). Move it away to read the rest of the log."
+        ) from error
+
+
+def _read(path: Path, table: str, columns: Sequence[str] | None = None) -> Columns:
+    with _opened(path) as file:
+        group = file.get(table, {})
+        # One column that every row has tells how many rows lack the ones asked for.
+        names = [name for name in group if columns is None or name in (*columns, "update")]
+        return {name: group[name][()].astype(group[name].attrs["dtype"].decode()) for name in names}

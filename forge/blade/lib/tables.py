@@ -1,0 +1,58 @@
+"""Tables as `{column: array}`, the form in which lives and updates travel."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from forge.blade.env import NOBODY, Columns
+from forge.core.errors import InputError
+
+
+def length(table: Mapping[str, np.ndarray]) -> int:
+    return len(next(iter(table.values()), ()))
+
+
+def concatenate(tables: Sequence[Mapping[str, np.ndarray]]) -> Columns:
+    """One table. Where a part lacks a column, it holds -1 if it is of integers and else NaN."""
+    examples = {name: values for table in tables for name, values in table.items()}
+    return {
+        name: np.concatenate(
+            [table[name] if name in table else _blank(example, length(table)) for table in tables]
+        )
+        for name, example in examples.items()
+    }
+
+
+def _blank(example: np.ndarray, rows: int) -> np.ndarray:
+    missing = np.int8(-1) if example.dtype.kind in "iu" else np.float32(np.nan)
+    return np.full((rows, *example.shape[1:]), missing)
+
+
+def as_lives(batch: Mapping[str, Any] | Iterable[Any] | None, worker: int) -> Columns:
+    """A worker's lives as checked columns, from columns or from objects with `.lifetime`."""
+    try:
+        if not isinstance(batch, Mapping):
+            lives = [] if batch is None else list(batch)
+            members = [getattr(life, "annID", NOBODY) for life in lives]
+            batch = {"member": members, "lifetime": [life.lifetime for life in lives]}
+        columns = {name: np.asarray(values) for name, values in batch.items()}
+        count = len(columns["lifetime"]) if columns else 0
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Worker {worker}: lives must be columns with a 'lifetime', or objects with "
+            f".lifetime ({error!r})."
+        ) from None
+    if not count:
+        return {}
+    columns.setdefault("member", np.full(count, NOBODY, np.int32))
+    for name, values in columns.items():
+        kinds = "iu" if name == "member" else "biuf"
+        if values.shape != (count,) or values.dtype.kind not in kinds or not name.isidentifier():
+            raise InputError(
+                f"Worker {worker}: the lives' column {name!r} must have a plain name and "
+                f"{count} numbers, but is {values.dtype} of shape {values.shape}."
+            )
+    if not np.all((columns["lifetime"] >= 0) & np.isfinite(columns["lifetime"])):
+        raise InputError(f"Worker {worker}: a lifetime is negative or not finite.")
+    return {"worker": np.full(count, worker, np.int32), **columns}

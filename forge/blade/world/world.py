@@ -1,0 +1,234 @@
+"""The survival world as an `Env`: it owns the arrays that the kernels work on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from forge.blade.env import NOBODY, Columns, Observations, Step
+from forge.blade.world import senses, tick
+from forge.blade.world.config import WorldConfig
+from forge.blade.world.layout import (
+    AGENT,
+    BY_STARVATION,
+    CLOCK,
+    FEATURES,
+    LAVA,
+    MOVES,
+    SCRUB,
+    STONE,
+    STYLES,
+    Rules,
+    State,
+)
+from forge.blade.world.maps import birth_ring, read_maps
+from forge.blade.world.terrain import terrain
+from forge.core.errors import InputError
+from forge.core.seeds import generator
+
+
+def action_sizes(config: WorldConfig) -> tuple[int, int]:
+    """An action is a move and an attack, which is `style * agents_seen + index of the target`."""
+    return MOVES, STYLES * config.agents_seen
+
+
+def empty_observations(config: WorldConfig, rows: int) -> Observations:
+    return {
+        "tiles": np.zeros((rows, config.view, config.view), np.uint8),
+        "agents": np.zeros((rows, config.agents_seen, FEATURES), np.int16),
+        "targets": np.zeros((rows, STYLES, config.agents_seen), bool),
+    }
+
+
+class World:
+    """Many survival worlds, stepped in one call. See `forge.blade.env.Env` for the methods.
+
+    A world's map and luck depend on `seed` and its number alone, not on its companions. Worlds
+    that are `held_out` draw theirs from another stream, which training never uses.
+    """
+
+    state: State
+
+    def __init__(
+        self, config: WorldConfig, worlds: range, seed: int = 0, *, held_out: bool = False
+    ) -> None:
+        self.config = config
+        self.worlds = worlds
+        self.action_sizes: tuple[int, ...] = action_sizes(config)
+        self._seed = seed
+        self._stream = "held-out world" if held_out else "world"
+        self._rules = Rules(
+            *(getattr(config, name) for name in Rules._fields[:-1]), config.view // 2
+        )
+        self._shape = (len(worlds), config.agents)
+        self._orders = np.zeros((*self._shape, 3), np.int32)
+        self._observations = empty_observations(config, len(worlds) * config.agents)
+
+    @property
+    def member(self) -> np.ndarray:
+        return self.state.member.reshape(-1)
+
+    def reset(self, maps: Sequence[np.ndarray] = ()) -> None:
+        """Start anew, on `maps` in turn if they are given."""
+        maps = maps or read_maps(self.config)
+        seeds = [
+            generator(self._seed, self._stream, w).integers(2**63, size=2) for w in self.worlds
+        ]
+        if maps:
+            self._allocate([maps[world % len(maps)] for world in self.worlds])
+        else:
+            self._allocate([terrain(self.config, int(seed)) for seed, _ in seeds])
+        self.state.clocks["random"] = [luck for _, luck in seeds]
+        self._look_around()
+
+    def observe(self, slots: np.ndarray) -> Observations:
+        rows = np.full(self._shape, NOBODY, np.int32)
+        rows.reshape(-1)[slots] = np.arange(len(slots))
+        if np.count_nonzero(rows != NOBODY) != len(slots):
+            raise InputError("A slot can be observed only once in a call.")
+        out = {name: array[: len(slots)] for name, array in self._observations.items()}
+        senses.observe(self.state, self._rules, rows, out["tiles"], out["agents"], out["targets"])
+        return out
+
+    def step(self, actions: np.ndarray, births: np.ndarray) -> Step:
+        actions = _checked("actions", actions, (self.member.size, 2), 0, self.action_sizes)
+        senses.aim(self.state, self._rules, actions.reshape(*self._shape, 2), self._orders)
+        anywhere = np.full((*np.shape(births), 3), -1, np.int32)
+        anywhere[..., 0] = births
+        return self._advance(self._orders, anywhere)
+
+    def force(self, orders: np.ndarray, births: np.ndarray) -> Step:
+        """A tick with any slot as a target and births on chosen tiles; see `tick.advance`."""
+        limits = (MOVES, STYLES, self.config.agents)
+        return self._advance(_checked("orders", orders, (*self._shape, 3), 0, limits), births)
+
+    def _advance(self, orders: np.ndarray, births: np.ndarray) -> Step:
+        shape = (len(self.worlds), *np.shape(births)[1:2], 3)
+        births = _checked("births", births, shape, -1, (2**31, *self.tiles.shape[1:]))
+        tick.advance(self.state, self._rules, orders, births)
+        self._look_around()
+        died = self.state.died.reshape(-1)
+        reward = died * np.float32(self.config.death_reward)
+        return Step(reward, died, np.zeros_like(died), self.member != NOBODY)
+
+    def _look_around(self) -> None:
+        starts = np.empty(self.state.tiles.shape[1] + 2, np.int32)
+        scratch = np.empty((4, self.config.agents), np.int32)
+        senses.find_neighbours(self.state, self._rules, starts, scratch)
+
+    @property
+    def tiles(self) -> np.ndarray:
+        """`[worlds, rows, columns]`: the maps as they are now."""
+        inside = slice(self._rules.radius, -self._rules.radius)
+        return self.state.tiles[:, inside, inside]
+
+    def ended_lives(self) -> Columns:
+        slots = np.flatnonzero(self.state.died)
+        dead, worlds = self.state.agents.reshape(-1).take(slots), slots // self.config.agents
+        death = self.state.clocks["tick"][worlds]
+        # Age counts the tick of birth, which has no action, and the last only for the starved.
+        lifetime = dead["age"] - (dead["cause"] == BY_STARVATION)
+        return {
+            "member": dead["member"],
+            "world": (worlds + self.worlds.start).astype(np.int32),
+            "birth": death - lifetime,
+            "death": death,
+            "lifetime": lifetime,
+            "cause": dead["cause"].astype(np.int8),
+            "reward": np.full(len(dead), self.config.death_reward, np.float32),
+            "food": dead["meals"],
+            "water": dead["drinks"],
+            **{name: dead[name] for name in ("melee", "ranged", "mage", "explored")},
+        }
+
+    def living(self) -> Columns:
+        worlds, slots = np.nonzero(self.state.member != NOBODY)
+        return {
+            "member": self.state.member[worlds, slots],
+            "world": (worlds + self.worlds.start).astype(np.int32),
+            "age": self.state.agents["age"][worlds, slots] - 1,
+        }
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return [self._saved(world) for world in range(len(self.worlds))]
+
+    def _saved(self, world: int) -> dict[str, Any]:
+        state, clock = self.state, self.state.clocks[world]
+        slots = state.order[world, : clock["living"]]
+        trail = state.trail[world, slots].reshape(-1)
+        words = np.flatnonzero(trail)
+        agents = state.agents[world, slots].view(np.int32).reshape(-1, len(AGENT))
+        return {
+            "tick": int(clock["tick"]),
+            "random": int(clock["random"]),
+            "tiles": self.tiles[world].copy(),
+            "scrub": state.scrub[world, : clock["scrubs"]] - self._rules.radius,
+            "agents": np.column_stack([slots, agents]),
+            "trail": np.stack([words, trail[words]]),
+        }
+
+    def load_state_dict(self, state: list[dict[str, Any]]) -> None:
+        self._allocate([saved["tiles"] for saved in state])
+        for world, saved in zip(range(len(self.worlds)), state, strict=True):
+            self._restore(world, saved)
+        self._look_around()
+
+    def _restore(self, world: int, saved: dict[str, Any]) -> None:
+        state, clock = self.state, self.state.clocks[world]
+        slots, scrub = saved["agents"][:, 0], saved["scrub"]
+        agents = np.ascontiguousarray(saved["agents"][:, 1:], np.int32).view(AGENT).reshape(-1)
+        # Kernels trust these as indices, and a checkpoint may come from anyone.
+        places = np.concatenate([np.column_stack([agents["row"], agents["column"]]), scrub])
+        _checked("saved positions", places, (len(places), 2), 0, self.tiles.shape[1:])
+        _checked("saved slots", slots[:, None], (len(set(slots)), 1), 0, (self.config.agents,))
+        if len(scrub) != clock["scrubs"] or (agents["member"] < 0).any():
+            raise InputError("A saved world contradicts itself.")
+
+        clock["tick"], clock["random"], clock["living"] = saved["tick"], saved["random"], len(slots)
+        state.scrub[world, : len(scrub)] = scrub + self._rules.radius
+        state.agents[world, slots] = agents
+        state.member[world, slots] = agents["member"]
+        state.order[world, : len(slots)] = slots
+        trail = np.zeros((len(slots), state.trail.shape[2]), np.int64)
+        trail.reshape(-1)[saved["trail"][0]] = saved["trail"][1]
+        state.trail[world, slots] = trail
+
+    def _allocate(self, maps: Sequence[np.ndarray]) -> None:
+        """Empty worlds on `maps`."""
+        margin, (worlds, slots) = (self._rules.radius,) * 2, self._shape
+        tiles = np.pad(np.stack(maps), ((0, 0), margin, margin), constant_values=LAVA)
+        rings = [birth_ring(terrain, self.config.border) for terrain in maps]
+        if min(map(len, rings)) == 0 or tiles.max() > STONE:
+            raise InputError("A map has an unknown material, or no open tile on its birth ring.")
+        self.state = state = State(
+            clocks=np.zeros(worlds, CLOCK),
+            tiles=tiles.astype(np.uint8),
+            scrub=np.zeros((worlds, maps[0].size, 2), np.int16),
+            ring=np.zeros((worlds, max(map(len, rings)), 2), np.int32),
+            agents=np.zeros(self._shape, AGENT),
+            member=np.full(self._shape, NOBODY, np.int32),
+            order=np.zeros(self._shape, np.int32),
+            trail=np.zeros((worlds, slots, tiles[0].size // 64 + 1), np.int64),
+            died=np.zeros(self._shape, bool),
+            seen=np.full((worlds, slots, self.config.agents_seen), NOBODY, np.int32),
+        )
+        for world, ring in enumerate(rings):
+            scrub = np.argwhere(tiles[world] == SCRUB)
+            state.ring[world, : len(ring)] = ring
+            state.scrub[world, : len(scrub)] = scrub
+            state.clocks["ring_tiles"][world], state.clocks["scrubs"][world] = len(ring), len(scrub)
+
+
+def _checked(
+    name: str, values: np.ndarray, shape: tuple[int, ...], low: int, limits: Sequence[int]
+) -> np.ndarray:
+    """`values` as kernels need them, each column at least `low` and below its limit."""
+    values = np.asarray(values)
+    if values.shape != shape or values.dtype.kind not in "iu":
+        raise InputError(
+            f"{name} must be integers of shape {shape}, not {values.dtype} of {values.shape}."
+        )
+    for column, limit in enumerate(limits if values.size else ()):
+        if values[..., column].min() < low or values[..., column].max() >= limit:
+            raise InputError(f"Column {column} of {name} must lie between {low} and {limit - 1}.")
+    return np.ascontiguousarray(values, np.int32)
