@@ -1,0 +1,1 @@
+"""Learning tools that know nothing of any environment."""

@@ -1,0 +1,71 @@
+"""Checkpoint files: tensors and plain data, written by rename and checked when read."""
+
+import io
+import pickle
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from forge.core.errors import DamagedFileError, InputError, check_version
+from forge.core.files import publish
+
+FORMAT_VERSION = 1
+
+
+def write(path: Path, contents: Mapping[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save(_map_leaves({"format_version": FORMAT_VERSION, **contents}, _storable), buffer)
+    publish(path, buffer.getbuffer())
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The contents, on the CPU. No code in the file is run."""
+    data = path.read_bytes()
+    try:
+        # torch does not look at the checksums that it writes.
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if entry := archive.testzip():
+                raise zipfile.BadZipFile(f"bad checksum in {entry}")
+        contents = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise DamagedFileError(f"{path} holds more than tensors and plain data.") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # Damaged headers fail in many ways.
+        raise DamagedFileError(f"{path} is damaged ({error}).") from error
+    if not isinstance(contents, dict) or "format_version" not in contents:
+        raise DamagedFileError(f"{path} is not a Forge checkpoint.")
+    check_version(f"The checkpoint {path}", contents["format_version"], FORMAT_VERSION)
+    if not isinstance(contents.get("params"), torch.Tensor):
+        raise DamagedFileError(f"{path} holds no weights.")
+    return contents
+
+
+def with_arrays(tree: Any) -> Any:
+    """`tree` with NumPy arrays in place of tensors, for state that was saved as arrays."""
+    return _map_leaves(tree, lambda leaf: leaf.numpy() if isinstance(leaf, torch.Tensor) else leaf)
+
+
+def _map_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(tree, Mapping):
+        return {change(key): _map_leaves(value, change) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [_map_leaves(value, change) for value in tree]
+    return change(tree)
+
+
+def _storable(leaf: Any) -> Any:
+    """torch saves anything, but safely loads very little. Better to find out now."""
+    if isinstance(leaf, torch.Tensor):
+        return leaf.detach().cpu()
+    if isinstance(leaf, np.ndarray):
+        return torch.from_numpy(leaf.copy())
+    if isinstance(leaf, np.generic):
+        return leaf.item()
+    if leaf is None or type(leaf) in (bool, int, float, str):
+        return leaf
+    raise InputError(f"A checkpoint holds arrays and plain data, not {type(leaf).__name__}.")

@@ -1,0 +1,71 @@
+"""Moving arrays to and from a device. All that only CUDA can run is in this file."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from forge.core.errors import InputError
+
+_ALIGNMENT = 64
+
+
+def resolve(name: str, worker: int = 0) -> torch.device:
+    """The device that `name` means to a worker. Plain `cuda` deals workers over the GPUs."""
+    try:
+        device = torch.device(name.strip().lower())
+    except RuntimeError:
+        raise InputError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.") from None
+    if device.type == "cuda":
+        count = torch.cuda.device_count()
+        if (device.index or 0) >= count:
+            raise InputError(f"The device {name!r} is absent: torch sees {count} CUDA devices.")
+        return torch.device("cuda", worker % count if device.index is None else device.index)
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device).cpu()
+    except Exception as error:  # Each backend has its own way to be missing.
+        raise InputError(f"The device {name!r} is absent, or Forge cannot use it.") from error
+    return device
+
+
+def gpu_present() -> bool:
+    return torch.cuda.device_count() > 0
+
+
+def upload(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, torch.Tensor]:
+    """The arrays as tensors on `device`. To a GPU they go in one pinned transfer, unawaited."""
+    tensors = {name: torch.from_numpy(np.ascontiguousarray(a)) for name, a in arrays.items()}
+    if device.type != "cuda":
+        return {name: tensor.to(device) for name, tensor in tensors.items()}
+    sizes = [math.ceil(tensor.nbytes / _ALIGNMENT) * _ALIGNMENT for tensor in tensors.values()]
+
+    def unpack(packed: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {
+            name: piece[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+            for (name, tensor), piece in zip(tensors.items(), packed.split(sizes), strict=True)
+        }
+
+    # torch pools pinned memory, and reuses a block only after its transfer has finished.
+    staging = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=True)
+    for name, piece in unpack(staging).items():
+        piece.copy_(tensors[name])
+    return unpack(staging.to(device, non_blocking=True))
+
+
+class Download:
+    """A tensor on its way to the host. The host is free until it calls `wait`."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._arrived = None
+        if tensor.is_cuda:
+            self._host = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+            self._host.copy_(tensor, non_blocking=True)
+            self._arrived = torch.cuda.current_stream(tensor.device).record_event()
+        else:
+            self._host = tensor.cpu()
+
+    def wait(self) -> np.ndarray:
+        if self._arrived is not None:
+            self._arrived.synchronize()
+        return self._host.numpy()

@@ -1,0 +1,58 @@
+"""Working through a finished rollout, one minibatch of gradients at a time."""
+
+from collections import deque
+from collections.abc import MutableMapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from forge.ethyr.torch.loss import STATISTICS, Objective
+from forge.ethyr.torch.policy import Policy
+from forge.ethyr.torch.rollout import Rollout, Samples, minibatches
+
+
+class Lesson(NamedTuple):
+    """How an algorithm wants a rollout learned from."""
+
+    objective: Objective
+    discount: float
+    decay: float
+    epochs: int
+    minibatches: int
+
+
+class Learner:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._batches: deque[np.ndarray] = deque()
+        self._samples: Samples | None = None
+        self._sums: list[torch.Tensor] = []
+        self._count = 0
+
+    @property
+    def finished(self) -> bool:
+        return not self._batches
+
+    def begin(self, rollout: Rollout, lesson: Lesson, rng: np.random.Generator) -> None:
+        self._objective, self._sums, self._count = lesson.objective, [], 0
+        self._samples = rollout.finish(lesson.discount, lesson.decay)
+        members = self._samples.members if self._samples else np.zeros(0, np.int64)
+        self._batches = deque(minibatches(members, lesson.epochs, lesson.minibatches, rng))
+
+    def next_gradients(self) -> MutableMapping[int, torch.Tensor]:
+        rows = self._batches.popleft() if self._batches else ()
+        if self._samples is None or not len(rows):
+            return {}
+        gradients, sums = self._policy.gradients(self._samples, np.asarray(rows), self._objective)
+        self._sums.append(sums)
+        self._count += len(rows)
+        return gradients
+
+    def statistics(self) -> dict[str, float]:
+        """Means over the samples learned from since `begin`."""
+        if self._samples is None or not self._count:
+            return {}
+        means = (torch.stack(self._sums).sum(0) / self._count).tolist()
+        explained = float(self._samples.explained_variance)
+        return {**dict(zip(STATISTICS, means, strict=True)), "explained_variance": explained}

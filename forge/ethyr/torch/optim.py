@@ -1,0 +1,142 @@
+"""Optimisers that are handed their gradients, and step only the rows that have any."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from forge.core.errors import InputError
+
+Rows = Sequence[int] | np.ndarray | torch.Tensor
+State = dict[str, torch.Tensor]
+
+
+class ManualOptimizer:
+    """Steps one `[P, D]` tensor. Every tensor in `state` has a row per member.
+
+    As in torch, the settings live in `param_groups[0]` and may be changed between steps. This
+    is no `torch.optim.Optimizer`, as building one imports torch's compiler, which takes seconds.
+    """
+
+    def __init__(self, params: Iterable[torch.Tensor], **settings: Any) -> None:
+        tensors = [params] if isinstance(params, torch.Tensor) else list(params)
+        if len(tensors) != 1 or tensors[0].dim() == 0:
+            raise InputError(f"{type(self).__name__} takes a list of one [P, D] tensor.")
+        for name, value in settings.items():
+            if not np.all(np.asarray(value) >= 0):
+                raise InputError(f"{name} must be at least 0, not {value}.")
+        self.param_groups = [{"params": tensors, **settings}]
+        self.state: State = {}
+
+    @property
+    def _weights(self) -> torch.Tensor:
+        return self.param_groups[0]["params"][0].detach()
+
+    @torch.no_grad()
+    def step(self, grads: torch.Tensor | np.ndarray, rows: Rows | None = None) -> None:
+        """Step by `grads[P, D]`. With `rows` (indices or a mask), the others stay bit-identical."""
+        weights, settings = self._weights, self.param_groups[0]
+        grads = torch.as_tensor(grads, dtype=weights.dtype, device=weights.device)
+        if grads.shape != weights.shape:
+            raise InputError(
+                f"Gradients of shape {tuple(grads.shape)} do not fit weights of shape "
+                f"{tuple(weights.shape)}."
+            )
+        if settings["weight_decay"]:
+            grads = grads.add(weights, alpha=settings["weight_decay"])
+        index = None if rows is None else _row_index(rows, len(weights))
+        if index is None or len(index) == len(weights):
+            self._update(weights, grads, self.state, settings)
+            return
+        index = index.to(weights.device)
+        chosen, state = weights[index], {name: value[index] for name, value in self.state.items()}
+        self._update(chosen, grads[index], state, settings)
+        weights[index] = chosen
+        for name, value in state.items():
+            self.state[name][index] = value
+
+    def _update(
+        self, weights: torch.Tensor, grads: torch.Tensor, state: State, settings: Mapping[str, Any]
+    ) -> None:
+        """Change `weights` and `state` in place."""
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of what the optimiser has learned. Its settings are the constructor's."""
+        state = {name: value.clone() for name, value in self.state.items()}
+        return {"kind": type(self).__name__, "state": state}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        shapes = [{k: tuple(v.shape) for k, v in s.items()} for s in (saved["state"], self.state)]
+        if shapes[0] != shapes[1]:
+            raise InputError(
+                f"The saved optimiser ({saved['kind']}, {shapes[0]}) does not fit this one "
+                f"({type(self).__name__}, {shapes[1]})."
+            )
+        for name, value in saved["state"].items():
+            self.state[name].copy_(value)
+
+
+class ManualAdam(ManualOptimizer):
+    """Adam (Kingma and Ba, 2015) as torch has it, with a step count for each row."""
+
+    def __init__(
+        self,
+        params: Iterable[torch.Tensor],
+        lr: float = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        if max(betas) >= 1:
+            raise InputError(f"betas must be below 1, not {betas}.")
+        super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        weights = self._weights
+        self.state = {
+            "step": weights.new_zeros((len(weights), *[1] * (weights.dim() - 1)), dtype=torch.long),
+            "exp_avg": torch.zeros_like(weights),
+            "exp_avg_sq": torch.zeros_like(weights),
+        }
+
+    def _update(
+        self, weights: torch.Tensor, grads: torch.Tensor, state: State, settings: Mapping[str, Any]
+    ) -> None:
+        first, second = settings["betas"]
+        steps = state["step"].add_(1).double()
+        mean = state["exp_avg"].lerp_(grads, 1 - first)
+        square = state["exp_avg_sq"].mul_(second).addcmul_(grads, grads, value=1 - second)
+        # Both bias corrections are folded into the denominator, which saves passes over [P, D].
+        correction = 1 - first**steps
+        scale = (correction / (1 - second**steps).sqrt()).to(weights.dtype)
+        floor = (correction * settings["eps"]).to(weights.dtype)
+        weights.addcdiv_(mean, square.sqrt().mul_(scale).add_(floor), value=-settings["lr"])
+
+
+class ManualSGD(ManualOptimizer):
+    """Gradient descent with optional momentum, as torch has it."""
+
+    def __init__(
+        self,
+        params: Iterable[torch.Tensor],
+        lr: float = 0.001,
+        momentum: float = 0.0,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(params, lr=lr, momentum=momentum, weight_decay=weight_decay)
+        self.state = {"velocity": torch.zeros_like(self._weights)}
+
+    def _update(
+        self, weights: torch.Tensor, grads: torch.Tensor, state: State, settings: Mapping[str, Any]
+    ) -> None:
+        velocity = state["velocity"].mul_(settings["momentum"]).add_(grads)
+        weights.sub_(velocity, alpha=settings["lr"])
+
+
+def _row_index(rows: Rows, count: int) -> torch.Tensor:
+    index = np.asarray(rows.cpu() if isinstance(rows, torch.Tensor) else rows)
+    if index.dtype == bool and index.shape == (count,):
+        index = np.flatnonzero(index)
+    if index.size and (index.dtype.kind not in "iu" or index.min() < 0 or index.max() >= count):
+        raise InputError(f"rows must be a mask, or indices from 0 to {count - 1}, not {rows}.")
+    return torch.from_numpy(np.unique(index).astype(np.int64))

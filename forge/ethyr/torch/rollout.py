@@ -1,0 +1,114 @@
+"""A fixed-length stretch of experience, stored for living agents only."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from forge.ethyr.torch import loss
+from forge.ethyr.torch.device import upload
+
+
+class Decision(NamedTuple):
+    """What a policy made of `n` observations. Everything is on the policy's device."""
+
+    actions: torch.Tensor  # [n, parts]
+    log_prob: torch.Tensor  # [n]
+    value: torch.Tensor  # [n]
+    observations: dict[str, torch.Tensor]  # each [n, ...]
+
+
+class Samples(NamedTuple):
+    """A finished rollout, a row per agent-step. Only `members` is on the host."""
+
+    observations: dict[str, torch.Tensor]
+    actions: torch.Tensor
+    log_prob: torch.Tensor
+    advantage: torch.Tensor
+    returns: torch.Tensor
+    members: np.ndarray
+    explained_variance: torch.Tensor  # One number: how much of the returns the values foresaw.
+
+
+class Rollout:
+    """Collects `horizon` ticks of `slots` slots. Its memory is allocated once."""
+
+    def __init__(self, horizon: int, slots: int, population: int, device: torch.device) -> None:
+        self._slots, self._population, self._device = slots, population, device
+        self._capacity = horizon * slots
+        self._columns: dict[str, torch.Tensor] = {}
+        self._cells = np.empty(self._capacity, np.int64)  # tick * slots + slot
+        self._members = np.empty(self._capacity, np.int64)
+        self._rewards = np.zeros((horizon, slots), np.float32)
+        self._ended = np.zeros((horizon, slots), bool)
+        self._later: list[tuple[np.ndarray, torch.Tensor]] = []
+        self._size = 0
+
+    def add(self, tick: int, slots: np.ndarray, members: np.ndarray, decision: Decision) -> None:
+        rows = slice(self._size, self._size + len(slots))
+        self._cells[rows], self._members[rows] = tick * self._slots + slots, members
+        fields = {f"seen {name}": values for name, values in decision.observations.items()}
+        fields |= {name: getattr(decision, name) for name in ("actions", "log_prob", "value")}
+        for name, values in fields.items():
+            if name not in self._columns:
+                self._columns[name] = values.new_empty((self._capacity, *values.shape[1:]))
+            self._columns[name][rows] = values
+        self._size = rows.stop
+
+    def add_outcome(self, tick: int, slots: slice, reward: np.ndarray, ended: np.ndarray) -> None:
+        self._rewards[tick, slots], self._ended[tick, slots] = reward, ended
+
+    def bootstrap(self, tick: int, slots: np.ndarray, value: torch.Tensor) -> None:
+        """Give the value of the lives that were cut short after `tick`, and did not die."""
+        self._later.append((tick * self._slots + slots, value))
+
+    def finish(self, discount: float, decay: float) -> Samples | None:
+        """The samples, if there are any. They are valid until the next `add`."""
+        size, later = self._size, self._later
+        self._size, self._later = 0, []
+        if not size:
+            return None
+        columns = {name: column[:size] for name, column in self._columns.items()}
+        host = {"cells": self._cells[:size], "members": self._members[:size]}
+        host |= {"rewards": self._rewards, "ended": self._ended}
+        host["cut"] = np.concatenate([self._cells[:0], *(cells for cells, _ in later)])
+        sent = upload(host, self._device)
+
+        # A cut, by a time limit or by the horizon, is an end whose reward includes what follows.
+        rewards = sent["rewards"].flatten()
+        if later:
+            future = torch.cat([value for _, value in later])
+            rewards = rewards.index_add(0, sent["cut"], future, alpha=discount)
+        values = rewards.new_zeros(self._capacity + self._slots)
+        values = values.index_copy(0, sent["cells"], columns["value"]).view(-1, self._slots)
+        grid = loss.advantages(
+            rewards.view(-1, self._slots), values, sent["ended"], discount, decay
+        )
+        advantage = grid.flatten().index_select(0, sent["cells"])
+        returns = advantage + columns["value"]
+
+        return Samples(
+            {name[5:]: values for name, values in columns.items() if name.startswith("seen ")},
+            columns["actions"],
+            columns["log_prob"],
+            loss.standardize(advantage, sent["members"], self._population),
+            returns,
+            self._members[:size],
+            1 - advantage.var(correction=0) / returns.var(correction=0),
+        )
+
+
+def minibatches(
+    members: np.ndarray, epochs: int, count: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Row numbers, sorted by member. Each epoch deals every row into one of `count` batches."""
+    for _ in range(epochs):
+        batch = rng.integers(count, size=len(members))
+        order = stable_order(batch * (members.max(initial=0) + 1) + members)
+        yield from np.split(order, np.bincount(batch, minlength=count).cumsum()[:-1])
+
+
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """`argsort` of small counts. NumPy has a radix sort for 16-bit keys, and it is far quicker."""
+    return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")

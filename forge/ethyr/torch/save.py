@@ -1,0 +1,215 @@
+"""Saver: the latest and the best checkpoint of a run."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from forge.core.errors import DamagedFileError, InputError, already_a_run
+from forge.core.files import PathLike
+from forge.ethyr.torch import checkpoint
+from forge.ethyr.torch.optim import ManualOptimizer
+from forge.ethyr.torch.server import NonFiniteError, first_non_finite_row
+from forge.ethyr.torch.snapshots import Snapshots
+
+logger = logging.getLogger(__name__)
+
+Snapshot = dict[str, Any]
+"""Weights with their optimiser state: `{"params": tensor, "opt": dict or None}`."""
+
+
+def snapshot(params: torch.Tensor, opt: ManualOptimizer | None) -> Snapshot:
+    return {"params": params.detach().clone(), "opt": None if opt is None else opt.state_dict()}
+
+
+def restore(saved: Snapshot, params: torch.Tensor, opt: ManualOptimizer | None) -> None:
+    if opt is not None and saved["opt"] is not None:
+        opt.load_state_dict(saved["opt"])
+    params.detach().copy_(saved["params"])
+
+
+class Saver:
+    """Tracks the best score, and writes `<savef>.pth` and `<bestf>.pth` under `root`.
+
+    A reset is due after `resetTol` epochs without a new best. `checkpoint` writes at most every
+    `interval` seconds. The score is a moving average of the rewards, which keeps the share
+    `smoothing` of its past each epoch. Up to `snapshots` earlier checkpoints are kept.
+    """
+
+    def __init__(
+        self,
+        nANN: int,
+        root: PathLike,
+        savef: str = "models",
+        bestf: str = "bests",
+        resetTol: int = 256,
+        *,
+        interval: float = 0.0,
+        smoothing: float = 0.0,
+        snapshots: int = 8,
+    ) -> None:
+        self.nANN, self.root, self.resetTol = nANN, Path(root), resetTol
+        self.latest_path, self.best_path = self.root / f"{savef}.pth", self.root / f"{bestf}.pth"
+        self.interval, self.smoothing = interval, smoothing
+        self.epoch = 0
+        self.best_snapshot: Snapshot | None = None
+        self.about: dict[str, Any] = {}
+        """Plain data that is written into both files."""
+        self.loaded_about: dict[str, Any] = {}
+        self.extra: dict[str, Any] = {}
+        """The `about` and the `extra` that `load` found."""
+        self.damage: list[str] = []
+        """What was wrong with the checkpoints that `load` passed over."""
+        self._sum = self._weight = 0.0
+        self._stale = 0
+        self._snapshots = Snapshots(self.latest_path, snapshots)
+        self._owns_files = False
+        self._best_on_disk: int | None = None
+        self._latest_on_disk: int | None = None
+        self._written_at = -math.inf
+
+    @property
+    def score(self) -> float:
+        """The smoothed score; NaN until there is one."""
+        return self._sum / self._weight if self._weight else math.nan
+
+    @property
+    def best(self) -> float:
+        return self.best_snapshot["score"] if self.best_snapshot else -math.inf
+
+    def checkpoint(self, params: torch.Tensor, opt: ManualOptimizer | None, reward: float) -> bool:
+        """End an epoch in which `params` scored `reward`. Returns whether a reset is due."""
+        self._check_weights(params)
+        self.check_ownership()
+        reset = self.track(snapshot(params, opt), reward)
+        if time.monotonic() - self._written_at >= self.interval:
+            self.write(params, opt)
+        return reset
+
+    def track(self, measured: Snapshot, reward: float, weight: float = 1.0) -> bool:
+        """`checkpoint` without the files. `weight` is how much evidence is behind `reward`."""
+        self.epoch += 1
+        self._stale += 1
+        if math.isfinite(reward) and weight > 0:
+            self._sum = self.smoothing * self._sum + weight * float(reward)
+            self._weight = self.smoothing * self._weight + weight
+            # A lagging average can still rise in an epoch that was worse than it.
+            if min(self.score, reward) > self.best:
+                self.best_snapshot = {**measured, "epoch": self.epoch, "score": self.score}
+                self._stale = 0
+        reset = self._stale >= self.resetTol
+        if reset:
+            self._stale = 0
+        return reset
+
+    def write(
+        self,
+        params: torch.Tensor,
+        opt: ManualOptimizer | None,
+        extra: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write the files now. `extra` is arrays and plain data to keep with the latest."""
+        self._check_weights(params)
+        self.check_ownership()
+        self._owns_files = True
+        best = self.best_snapshot
+        if best and best["epoch"] != self._best_on_disk:
+            checkpoint.write(self.best_path, {**best, "about": self.about})
+            self._best_on_disk = best["epoch"]
+        if self._latest_on_disk is not None:
+            self._snapshots.keep_latest(self._latest_on_disk)
+        tracking = {"sum": self._sum, "weight": self._weight, "stale": self._stale, "best": best}
+        latest = {**snapshot(params, opt), "epoch": self.epoch, "saver": tracking}
+        checkpoint.write(self.latest_path, {**latest, "about": self.about, "extra": extra or {}})
+        self._latest_on_disk, self._written_at = self.epoch, time.monotonic()
+        self._snapshots.prune(self.epoch)
+
+    def load(self, opt: ManualOptimizer | None, params: torch.Tensor, best: bool = False) -> int:
+        """Load the latest or the best in place, and return its epoch.
+
+        Either way the Saver's own count and best score go on from the latest.
+        """
+        self.damage = []
+        latest = self.read_latest()
+        tracking = latest["saver"]
+        on_disk = self._read_best(latest["epoch"])
+        candidates = [saved for saved in (on_disk, tracking["best"]) if saved]
+        if best and not candidates:
+            raise InputError(f"{self.root} has no best checkpoint yet: no update has been scored.")
+        chosen = candidates[0] if best else latest
+        if chosen["params"].shape != params.shape:
+            raise InputError(
+                f"The {'best' if best else 'latest'} checkpoint in {self.root} holds weights of "
+                f"shape {tuple(chosen['params'].shape)}, but this population has shape "
+                f"{tuple(params.shape)} (members, weights each)."
+            )
+        restore(chosen, params, opt)
+
+        self.epoch, self.extra = latest["epoch"], checkpoint.with_arrays(latest["extra"])
+        self.loaded_about = latest["about"]
+        self._sum, self._weight = tracking["sum"], tracking["weight"]
+        self._stale = 0 if best else tracking["stale"]
+        self.best_snapshot = tracking["best"]
+        self._best_on_disk = on_disk["epoch"] if on_disk else None
+        self._owns_files = True
+        return chosen["epoch"]
+
+    def read_latest(self) -> dict[str, Any]:
+        """The newest checkpoint that is whole. Falling back to an older one gives a warning."""
+        if not self.exists():
+            raise InputError(f"There is no checkpoint in {self.root}.")
+        problems: list[str] = []
+        for path in (self.latest_path, *self._snapshots.paths().values()):
+            try:
+                contents = checkpoint.read(path)
+            except FileNotFoundError:
+                problems.append(f"{path} is missing.")
+            except DamagedFileError as error:
+                problems.append(str(error))
+            else:
+                if "saver" not in contents:
+                    problems.append(f"{path} holds a best checkpoint, not a latest one.")
+                    continue
+                if problems:
+                    self._warn(
+                        f"{' '.join(problems)} Using {path}, from update {contents['epoch']}."
+                    )
+                self._latest_on_disk = None if problems else contents["epoch"]
+                return contents
+        raise DamagedFileError(f"No checkpoint in {self.root} can be read. {' '.join(problems)}")
+
+    def _read_best(self, latest_epoch: int) -> Snapshot | None:
+        """The best file, unless a kill between the two writes left it ahead of the latest."""
+        try:
+            best = checkpoint.read(self.best_path)
+        except FileNotFoundError:
+            return None
+        except DamagedFileError as error:
+            self._warn(f"{error} Using the copy of the best that the latest checkpoint holds.")
+            return None
+        return best if best["epoch"] <= latest_epoch else None
+
+    def _warn(self, problem: str) -> None:
+        logger.warning(problem)
+        self.damage.append(problem)
+
+    def exists(self) -> bool:
+        return self.latest_path.exists() or self.best_path.exists() or bool(self._snapshots.paths())
+
+    def check_ownership(self) -> None:
+        """Refuse to replace checkpoints that this Saver has neither written nor loaded."""
+        if not self._owns_files and self.exists():
+            raise already_a_run(self.root)
+
+    def _check_weights(self, params: torch.Tensor) -> None:
+        if len(params) != self.nANN:
+            raise InputError(f"This Saver is for {self.nANN} members, but got {len(params)}.")
+        if (member := first_non_finite_row(params.detach())) is not None:
+            raise NonFiniteError(f"The weights of member {member} are not finite.")
+
+    def print(self) -> None:
+        print(f"Epoch {self.epoch}: score {self.score:.2f}, best {self.best:.2f}")
