@@ -1,0 +1,180 @@
+"""The public functions. Each imports what it needs, so that `import forge` is instant."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from forge.core.errors import InputError, unknown
+from forge.core.files import PathLike
+from forge.core.settings import to_number
+
+if TYPE_CHECKING:
+    from forge.embyr.run import Run
+    from forge.trinity import Config, Trinity
+
+
+_SCRIPTED = "scripted:"
+
+
+def train(
+    recipe: PathLike | Config = "forage",
+    *,
+    run: PathLike | None = None,
+    seed: int | None = None,
+    updates: int | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    members: int | None = None,
+    algo: str | None = None,
+    workers: int | None = None,
+    backend: str | None = None,
+    device: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    trinity: Trinity | None = None,
+    progress: bool = True,
+) -> Run:
+    """Start a run from a recipe's name, a TOML file or a `Config`, and return it when it stops.
+
+    `run` is its folder, by default a new one under `logs/`. `settings` changes any setting, as
+    in `{"optim.lr": 0.01}`. Without a limit, training goes on until it is interrupted.
+    """
+    from forge.trinity import Config, load_config
+
+    config = recipe if isinstance(recipe, Config) else load_config(recipe)
+    config = _limited(config, updates, steps, seconds).updated(settings or {})
+    options = {"seed": seed, "workers": workers, "backend": backend, "device": device}
+    config = _given(config, {"NPOP": members, "algo": {"name": algo}, "run": options})
+    if run is None and config.MODELDIR == Config().MODELDIR:
+        run = _new_folder("run" if isinstance(recipe, Config) else Path(recipe).stem)
+    return _run(
+        config.updated({"MODELDIR": Path(run or config.MODELDIR).expanduser()}), trinity, progress
+    )
+
+
+def resume(
+    run: PathLike,
+    *,
+    best: bool = False,
+    updates: int | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    workers: int | None = None,
+    backend: str | None = None,
+    device: str | None = None,
+    trinity: Trinity | None = None,
+    progress: bool = True,
+) -> Run:
+    """Continue a run from its latest checkpoint, or from the weights and optimiser of its best.
+
+    `updates` and `steps` are totals for the run. With no limit given, the last ones apply.
+    """
+    from forge.trinity.folder import open_config
+
+    config = _limited(open_config(run), updates, steps, seconds)
+    options = {"workers": workers, "backend": backend, "device": device}
+    return _run(_given(config, {"LOAD": True, "BEST": best, "run": options}), trinity, progress)
+
+
+def status(run: PathLike) -> dict[str, Any]:
+    """How a run stood at its latest checkpoint. It may still be training."""
+    from forge.trinity import folder
+
+    return folder.status(run)
+
+
+def evaluate(
+    run: PathLike,
+    *,
+    best: bool = False,
+    maps: PathLike | Sequence[PathLike] | None = None,
+    ticks: int | None = None,
+    episodes: int | None = None,
+    greedy: bool = False,
+    seed: int = 0,
+    device: str = "cpu",
+    settings: Mapping[str, Any] | None = None,
+    trinity: Trinity | None = None,
+) -> dict[str, Any]:
+    """Play a run's members together, or `"scripted:NAME"`, and return their lifetimes.
+
+    The worlds use the `maps` files, or else terrain that no run trains on. They last `ticks`, or
+    until every member has ended `episodes` lives. Nothing is written to the run.
+    """
+    from forge.blade.scripted import SCRIPTS
+    from forge.trinity import Trinity, evaluation, folder, load_config
+
+    if ticks is not None and episodes is not None:
+        raise InputError("Give either ticks or episodes, not both.")
+    script = None
+    if isinstance(run, str) and run.lower().startswith(_SCRIPTED):
+        if (script := SCRIPTS.get(run[len(_SCRIPTED) :].lower())) is None:
+            raise unknown("scripted agent", run[len(_SCRIPTED) :], SCRIPTS)
+        config = load_config()
+    else:
+        config = folder.open_config(run).updated({"LOAD": True, "BEST": best})
+    if maps is not None and not isinstance(maps, str | os.PathLike):
+        maps = list(maps)
+    config = config.updated({"world.maps": ()}).updated(settings or {})
+    config = _given(config, {"run": {"seed": seed, "device": device}, "world.maps": maps or None})
+    return evaluation.evaluate(
+        config,
+        trinity or Trinity(),
+        script=script,
+        ticks=_count("ticks", ticks),
+        episodes=_count("episodes", episodes),
+        greedy=greedy,
+    )
+
+
+def load_run(run: PathLike) -> Run:
+    """A run's `config`, and its `lives` and `updates` as pandas tables. It needs no torch."""
+    from forge.embyr.run import Run
+
+    return Run(run)
+
+
+def _run(config: Config, trinity: Trinity | None, progress: bool) -> Run:
+    from forge.embyr.progress import Progress
+    from forge.ethyr.torch.device import gpu_present
+    from forge.trinity.smith import Native
+
+    if config.TEST:
+        raise InputError("TEST=True trains nothing. Use `forge eval`, or forge.evaluate().")
+    title = f"Training in {config.MODELDIR}. Ctrl-C saves and stops."
+    if config.run.device == "cpu" and gpu_present():
+        title += "\nThere is a GPU here: --device cuda would use it."
+    with Progress(title) if progress else contextlib.nullcontext() as display:
+        Native(config, None, trinity).run(display)
+    return load_run(config.MODELDIR)
+
+
+def _given(config: Config, options: Mapping[str, Any]) -> Config:
+    from forge.trinity.config import flatten
+
+    return config.updated({name: value for name, value in flatten(options) if value is not None})
+
+
+def _limited(config: Config, updates: Any, steps: Any, seconds: Any) -> Config:
+    """Limits that are given replace all the old ones, which might otherwise stop a run first."""
+    limits = {"updates": updates, "steps": steps, "seconds": seconds}
+    return (
+        config.updated({"run": limits}) if any(v is not None for v in limits.values()) else config
+    )
+
+
+def _count(name: str, value: Any) -> int | None:
+    if value is not None and (value := to_number(name, value, int)) < 1:
+        raise InputError(f"{name} must be at least 1, not {value}.")
+    return value
+
+
+def _new_folder(name: str) -> Path:
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    folders = (Path("logs", f"{stem}-{n}" if n else stem) for n in itertools.count())
+    return next(folder for folder in folders if not folder.exists())

@@ -1,0 +1,96 @@
+"""The commands, and how errors become exit statuses."""
+
+import json
+import signal
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+import forge.api as api
+from forge.cli import options
+from forge.core.errors import ForgeError, InputError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ForgeError as error:
+            notes = [note for note in getattr(error, "__notes__", ()) if "Traceback" not in note]
+            click.echo("\n".join([f"Error: {error}", *notes]), err=True)
+            ctx.exit(2 if isinstance(error, InputError) else 1)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="forge-pantheon")
+def main() -> None:
+    """Train populations of agents, and see how long they live."""
+
+
+@main.command()
+@click.argument("recipe", default="forage", metavar="[RECIPE | FILE.toml]")
+@click.option("--run", metavar="DIR", help="The run's folder. Default: a new one in logs/.")
+@click.option("--seed", metavar="N", help="The seed of every random stream.")
+@click.option("--members", metavar="P", help="Members of the population.")
+@click.option("--algo", metavar="NAME", help="pg or ppo.")
+@options.settings
+@options.training
+def train(recipe: str, as_json: bool, **flags: Any) -> None:
+    """Start a run: forage (the default), combat, classic, or your own file."""
+    _show(api.status(api.train(recipe, **flags)), as_json)
+
+
+@main.command()
+@click.argument("run", metavar="DIR")
+@options.best
+@options.training
+def resume(run: str, as_json: bool, **flags: Any) -> None:
+    """Continue a run. With no limit given, its last limits apply."""
+    _show(api.status(api.resume(run, **flags)), as_json)
+
+
+@main.command()
+@click.argument("run", metavar="DIR")
+@options.as_json
+def status(run: str, as_json: bool) -> None:
+    """Show how a run stood at its latest checkpoint."""
+    _show(api.status(run), as_json)
+
+
+@main.command("eval", cls=options.SeveralMaps)
+@click.argument("run", metavar="DIR")
+@options.best
+@click.option("--maps", multiple=True, metavar="FILE...", help="Default: unseen, generated maps.")
+@click.option("--ticks", metavar="N", help="Ticks to play in each world. Default: 2000.")
+@click.option("--episodes", metavar="N", help="Or play until each member has ended N lives.")
+@click.option("--greedy", is_flag=True, help="Take the likeliest action, and do not sample.")
+@click.option("--seed", default="0", metavar="N", help="The seed of the maps and the luck.")
+@click.option("--device", default="cpu", metavar="DEV", help="cpu, cuda or cuda:N.")
+@options.settings
+@options.trinity
+@options.as_json
+def evaluate(run: str, as_json: bool, **flags: Any) -> None:
+    """Score a run's members together. DIR may also be scripted:NAME."""
+    _show(api.evaluate(run, **flags), as_json)
+
+
+def _show(result: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(result))
+        return
+    width = max(map(len, result))
+    for name, value in result.items():
+        click.echo(f"{name.replace('_', ' '):<{width}}  {_readable(value)}")
+
+
+def _readable(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {item}" for name, item in value.items())
+    if isinstance(value, list):
+        return "  ".join(map(_readable, value))
+    if isinstance(value, int | float):
+        return f"{value:,}" if isinstance(value, int) else f"{value:,.1f}"
+    return "none yet" if value is None else str(value)

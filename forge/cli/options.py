@@ -1,0 +1,95 @@
+"""Flags that commands share. Values stay text: the config converts and checks them."""
+
+import importlib
+import os
+import sys
+import tomllib
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from forge.core.errors import InputError
+
+
+def _parse_settings(context: click.Context, flag: click.Parameter, pairs: tuple[str, ...]) -> Any:
+    settings = {}
+    for pair in pairs:
+        key, equals, text = (part.strip() for part in pair.lstrip("\ufeff").partition("="))
+        if not equals:
+            raise InputError(f"--set takes section.key=value, not {pair!r}.")
+        settings[key.lower()] = _parse_value(text)
+    return settings
+
+
+def _parse_value(text: str) -> Any:
+    """Quoted text and lists are TOML, and a list of plain paths may leave out the quotes."""
+    if not text.startswith(("[", '"', "'")):
+        return text
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        if text.startswith("[") and text.endswith("]"):
+            return [item.strip() for item in text[1:-1].split(",")]
+        return text
+
+
+def _import_trinity(context: click.Context, flag: click.Parameter, path: str | None) -> Any:
+    if path is None:
+        return None
+    module, _, name = path.partition(":")
+    sys.path.append(os.curdir)
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"--trinity takes MODULE:NAME, and {path!r} failed: {error}") from None
+
+
+def _combine(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+best = click.option("--best", is_flag=True, help="Use the best checkpoint, not the latest.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+settings = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="SECTION.KEY=VALUE",
+    callback=_parse_settings,
+    help="Change any setting. May be repeated.",
+)
+trinity = click.option(
+    "--trinity", metavar="MODULE:NAME", callback=_import_trinity, help="A Trinity of your own."
+)
+training = _combine(
+    click.option("--updates", metavar="N", help="Stop at this many updates in all."),
+    click.option("--steps", metavar="N", help="Stop at this many agent-steps in all."),
+    click.option("--seconds", metavar="S", help="Stop after this much training in this call."),
+    click.option("--workers", metavar="N", help="Workers to divide the worlds among."),
+    click.option("--backend", metavar="inline|process", help="Where the workers run."),
+    click.option("--device", metavar="DEV", help="cpu, cuda or cuda:N."),
+    click.option("--progress/--no-progress", default=True, help="Show progress as it trains."),
+    trinity,
+    as_json,
+)
+
+
+class SeveralMaps(click.Command):
+    """Lets `--maps` take every word up to the next flag, as a shell's `*.txt` gives them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        in_maps = False
+        for word in args:
+            if word.startswith("-"):
+                in_maps = word.partition("=")[0] == "--maps"
+            elif in_maps and spread[-1] != "--maps":
+                spread.append("--maps")
+            spread.append(word)
+        return super().parse_args(ctx, spread)

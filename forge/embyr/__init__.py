@@ -1,0 +1,1 @@
+"""Looking at runs, finished or not. Nothing here imports torch."""

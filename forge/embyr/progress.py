@@ -1,0 +1,72 @@
+"""The display of a run in progress, on standard error."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+_REDRAW_SECONDS = 0.5
+_LINE_SECONDS = 5.0
+_MOST_MEMBERS = 16
+_BAR_WIDTH = 40
+
+
+class Progress:
+    """A live table at a terminal or in a notebook; elsewhere, a line every few seconds."""
+
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._console = Console(stderr=True, highlight=False, markup=False)
+        interactive = self._console.is_interactive or self._console.is_jupyter
+        self._live = Live(console=self._console, auto_refresh=False) if interactive else None
+        self._shown_at = -math.inf
+        self._unshown: Mapping[str, Any] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __call__(self, row: Mapping[str, Any]) -> None:
+        if self._shown_at == -math.inf:
+            self._console.print(self._title, soft_wrap=True)
+        self._unshown = row
+        if time.monotonic() - self._shown_at >= (_REDRAW_SECONDS if self._live else _LINE_SECONDS):
+            self._show(row)
+
+    def __exit__(self, *error: object) -> None:
+        if self._unshown:
+            self._show(self._unshown)
+        if self._live:
+            self._live.stop()
+
+    def _show(self, row: Mapping[str, Any]) -> None:
+        self._shown_at, self._unshown = time.monotonic(), None
+        if self._live:
+            self._live.start()
+            self._live.update(Group(Text(_line(row), style="bold"), _members(row)), refresh=True)
+        else:
+            self._console.print(_line(row), soft_wrap=True)
+
+
+def _line(row: Mapping[str, Any]) -> str:
+    return (
+        f"update {row['update']}  {row['seconds']:.0f} s  lifetime {row['score']:.1f} "
+        f"(best {row['best_score']:.1f})  {row['agent_steps'] / 1e6:.1f}M steps  "
+        f"{row['steps_per_second']:,.0f}/s"
+    )
+
+
+def _members(row: Mapping[str, Any]) -> Table:
+    scores = np.asarray(row.get("member_scores", ()))
+    table = Table.grid(padding=(0, 2))
+    table.add_column()
+    table.add_column(justify="right")
+    for member in sorted(np.argsort(-scores)[:_MOST_MEMBERS]):
+        bar = "━" * round(_BAR_WIDTH * scores[member] / max(scores.max(), 1))
+        table.add_row(f"member {member}", f"{scores[member]:.1f}", Text(bar, style="cyan"))
+    return table

@@ -1,0 +1,89 @@
+"""A run's folder as tables."""
+
+import functools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forge.blade.env import CAUSES, Columns
+from forge.blade.lib import stored_config
+from forge.blade.lib.segments import Log
+from forge.core.errors import InputError, unknown
+from forge.core.files import PathLike
+
+_ALWAYS = {
+    "lives": ("update", "worker", "member", "lifetime"),
+    "updates": ("update", "agent_steps", "lives", "score"),
+    "living": ("worker", "member", "world", "age"),
+}
+
+
+class Run:
+    """Each table is read when it is first used. Load the run again to see newer rows.
+
+    A `Run` can be passed wherever a run's folder is expected.
+    """
+
+    def __init__(self, folder: PathLike) -> None:
+        self.path = Path(folder).expanduser()
+        self._log = Log(self.path.absolute())
+        source = self.path / stored_config.FILE_NAME
+        if not (source.is_file() or self._log.folder.is_dir()):
+            raise InputError(f"There is no run in {self.path}: it has no config and no log.")
+        self.config: dict[str, Any] = stored_config.read(source) if source.is_file() else {}
+        """The settings, as nested plain data. Empty for a log that a bare Quill wrote."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @functools.cached_property
+    def lives(self) -> pd.DataFrame:
+        """A row for each finished life."""
+        return _frame("lives", self._log.read("lives"))
+
+    def read_lives(self, columns: Sequence[str]) -> pd.DataFrame:
+        """Some columns of `lives`. The others are not read from disk."""
+        columns = [columns] if isinstance(columns, str) else list(columns)
+        table = _frame("lives", self._log.read("lives", columns))
+        for name in columns if len(table) else ():
+            if name not in table:
+                raise unknown("column", name, self._log.read("lives", last_only=True))
+        return table.reindex(columns=columns)
+
+    @functools.cached_property
+    def updates(self) -> pd.DataFrame:
+        """A row for each update. Member m's score is the column `score_m`."""
+        table = self._log.read("updates")
+        scores = table.pop("member_scores", np.zeros((0, 0)))
+        table |= {f"score_{member}": column for member, column in enumerate(scores.T)}
+        return _frame("updates", table)
+
+    @functools.cached_property
+    def living(self) -> pd.DataFrame:
+        """The agents that were alive when the log was last written, with their ages."""
+        return _frame("living", self._log.read("living", last_only=True))
+
+    @functools.cached_property
+    def events(self) -> pd.DataFrame:
+        """Rollbacks, branches, replaced workers, damaged files and inexact resumes."""
+        return pd.DataFrame(self._log.events(), columns=["update", "kind", "message", "time"])
+
+    @functools.cached_property
+    def provenance(self) -> list[dict[str, Any]]:
+        """Package versions and git commits: an entry for each time that they changed."""
+        path = self.path / "provenance.json"
+        return json.loads(path.read_bytes()) if path.exists() else []
+
+
+def _frame(name: str, table: Columns) -> pd.DataFrame:
+    columns: dict[str, Any] = table or {column: np.zeros(0, int) for column in _ALWAYS[name]}
+    if "cause" in columns:
+        columns["cause"] = pd.Categorical.from_codes(columns["cause"], pd.Index(CAUSES))
+    return pd.DataFrame(columns, copy=False)

@@ -1,0 +1,17 @@
+"""Neural MMO v1.0's policy gradient: discounted returns, a value baseline, one step a rollout."""
+
+import math
+
+from forge.ethyr.torch.learner import Lesson
+from forge.ethyr.torch.loss import Objective
+from forge.trinity.algorithms.base import Algorithm
+
+
+class PolicyGradient(Algorithm):
+    def update(self) -> None:
+        algo = self.settings
+        objective = Objective(math.inf, algo.value_weight, algo.entropy)
+        lesson = Lesson(objective, algo.discount, decay=1.0, epochs=1, minibatches=1)
+
+        self.workers.call("collect", self.net.params, lesson)
+        self.pantheon.step(self.workers.call("learn", self.net.params))

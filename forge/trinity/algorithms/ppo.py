@@ -1,0 +1,18 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+from forge.ethyr.torch.learner import Lesson
+from forge.ethyr.torch.loss import Objective
+from forge.trinity.algorithms.base import Algorithm
+
+
+class PPO(Algorithm):
+    def update(self) -> None:
+        algo = self.settings
+        objective = Objective(algo.clip, algo.value_weight, algo.entropy)
+        lesson = Lesson(objective, algo.discount, algo.gae_lambda, algo.epochs, algo.minibatches)
+
+        self.workers.call("collect", self.net.params, lesson)
+        for _ in range(algo.epochs * algo.minibatches - 1):
+            reports = self.workers.call("learn", self.net.params)
+            self.net.stepOpt([report[0] for report in reports])
+        self.pantheon.step(self.workers.call("learn", self.net.params))

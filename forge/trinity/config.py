@@ -1,0 +1,160 @@
+"""Every setting of a run. The defaults are the `classic` recipe's."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from forge.blade.world import WorldConfig
+from forge.core.errors import InputError, unknown
+from forge.core.settings import Section, setting
+from forge.ethyr.workers import BACKENDS
+
+LIMITS = ("updates", "steps", "seconds")
+
+# These say where a run is and how to open it. They are not part of the experiment, nor stored.
+_LAUNCH_ONLY = ("MODELDIR", "LOAD", "BEST", "TEST")
+
+
+@dataclass(frozen=True)
+class RunConfig(Section):
+    section = "run"
+
+    seed: int = setting(0, "Every random stream derives from it", low=0)
+    worlds: int = setting(64, "Worlds in all, divided among the workers", low=1)
+    workers: int = setting(2, "Workers", low=1, high=4096)
+    backend: str = setting(
+        "auto", "`auto` is `inline` for one worker, else `process`", choices=("auto", *BACKENDS)
+    )
+    device: str = setting("cpu", "`cpu`, `cuda:N`, or `cuda` to deal workers over all GPUs")
+    updates: int | None = setting(None, "Stop at this many updates in all", low=0)
+    steps: int | None = setting(None, "Stop at this many agent-steps in all", low=0)
+    seconds: float | None = setting(None, "Stop after this much training in one call", low=0)
+    worker_timeout: float = setting(300.0, "Seconds of silence that mean a worker hangs", low=0.1)
+    worker_restarts: int = setting(3, "Times that lost workers are replaced in one call", low=0)
+
+
+@dataclass(frozen=True)
+class NetworkConfig(Section):
+    section = "network"
+
+    embedding: int = setting(32, "Width of the view's, own and neighbours' codes", low=1, high=4096)
+    hidden: int = setting(64, "Width of the hidden layer", low=1, high=16384)
+    compiled: bool = setting(True, "Use the CPU kernels, if both widths are multiples of 32")
+
+
+@dataclass(frozen=True)
+class AlgoConfig(Section):
+    section = "algo"
+
+    name: str = setting("pg", "The algorithm", choices=("pg", "ppo"))
+    horizon: int = setting(32, "Ticks in an update's rollout", low=1)
+    discount: float = setting(0.99, "Discount per tick", low=0, high=1)
+    value_weight: float = setting(0.25, "Weight of the value loss", low=0)
+    entropy: float = setting(0.01, "Weight of the entropy bonus", low=0)
+    gae_lambda: float = setting(0.9, "`ppo`: decay of the advantage estimate", low=0, high=1)
+    clip: float = setting(0.2, "`ppo`: how far a probability's ratio may move from 1", low=0)
+    epochs: int = setting(1, "`ppo`: passes over each rollout", low=1)
+    minibatches: int = setting(8, "`ppo`: optimiser steps in a pass", low=1, high=65536)
+
+
+@dataclass(frozen=True)
+class OptimConfig(Section):
+    section = "optim"
+
+    name: str = setting("adam", "`ManualAdam` or `ManualSGD`", choices=("adam", "sgd"))
+    lr: float = setting(1e-3, "Learning rate", low=0, high=1e6)
+    weight_decay: float = setting(
+        1e-5, "Share of each weight added to its gradient", low=0, high=1e6
+    )
+    momentum: float = setting(0.9, "SGD's momentum, or Adam's first beta", low=0, high=0.9999)
+    clip: float = setting(
+        5.0, "Bound on each element of the averaged gradient", low=1e-9, high=1e30
+    )
+    anneal_updates: int = setting(
+        0, "Updates over which the rate falls linearly; 0 is never", low=0
+    )
+    anneal_to: float = setting(0.1, "Share of the rate that is left after them", low=0, high=1)
+
+
+@dataclass(frozen=True)
+class CheckpointConfig(Section):
+    section = "checkpoint"
+
+    seconds: float = setting(10.0, "Time between writes of the checkpoints and the log", low=0)
+    snapshots: int = setting(6, "Earlier checkpoints kept", low=1)
+    smoothing: float = setting(
+        0.9, "Share of its past that the smoothed score keeps", low=0, high=1
+    )
+    rollback: bool = setting(
+        True, "Go back to the best after `reset_tol` updates without a new one"
+    )
+    reset_tol: int = setting(256, "Saver's `resetTol`", low=1)
+
+
+@dataclass(frozen=True)
+class Config(Section):
+    """A section may be given as a mapping: `Config(NPOP=4, world={"combat": True})`."""
+
+    NPOP: int = setting(8, "Members: rows of the parameter tensor", low=1)
+    MODELDIR: str = setting("logs/default", "The run's folder")
+    SHAREINIT: bool = setting(False, "Start all members from the same weights")
+    LOAD: bool = setting(False, "Load the latest checkpoint")
+    BEST: bool = setting(False, "Load the best checkpoint")
+    TEST: bool = setting(False, "Play on held-out worlds, with no optimiser, and write nothing")
+
+    run: RunConfig = field(default_factory=RunConfig)
+    world: WorldConfig = field(default_factory=WorldConfig)
+    network: NetworkConfig = field(default_factory=NetworkConfig)
+    algo: AlgoConfig = field(default_factory=AlgoConfig)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+
+    @property
+    def backend(self) -> str:
+        """`run.backend`, with `auto` settled."""
+        automatic = "inline" if self.run.workers == 1 else "process"
+        return automatic if self.run.backend == "auto" else self.run.backend
+
+    def updated(self, settings: Mapping[str, Any]) -> Self:
+        """A copy with `settings` changed: `{"optim.lr": 0.01}`, or nested, in any letter case."""
+        values, changes = self.flat(), {}
+        names = {name.lower(): name for name in values}
+        for key, value in flatten(settings):
+            name = names.get(key.strip().lower().replace("-", "_"))
+            if name is None:
+                raise unknown("setting", key, values)
+            if name in changes:
+                raise InputError(f"The setting {name} is given twice.")
+            changes[name] = value
+        return type(self)(**_nest(values | changes))
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting, by its dotted name."""
+        return dict(flatten(dataclasses.asdict(self)))
+
+    def stored(self) -> dict[str, Any]:
+        """The plain, nested form that a run keeps. `Config().updated(...)` restores it."""
+        return _nest(
+            {
+                name: list(value) if isinstance(value, tuple) else value
+                for name, value in self.flat().items()
+                if value is not None and name not in _LAUNCH_ONLY
+            }
+        )
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in flat.items():
+        section, _, key = name.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[key] = value
+    return nested

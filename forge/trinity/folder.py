@@ -1,0 +1,122 @@
+"""A run's folder, apart from its checkpoints and log: what it was run with, and how it stands."""
+
+import hashlib
+import json
+import math
+import platform
+import subprocess
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from forge.blade.env import RULES_VERSION
+from forge.blade.lib import stored_config
+from forge.blade.lib.segments import Log
+from forge.core.errors import InputError, check_version
+from forge.core.files import PathLike, publish
+from forge.ethyr.torch.save import Saver
+from forge.trinity.config import Config
+
+_PACKAGES = ("forge-pantheon", "torch", "numpy", "numba", "h5py", "gymnasium", "opensimplex")
+
+
+def has_progress(run: Path) -> bool:
+    return Saver(0, run).exists() or bool(Log(run).segments())
+
+
+def holds_run(run: Path) -> bool:
+    return (run / stored_config.FILE_NAME).exists() or has_progress(run)
+
+
+def check_rules(about: Mapping[str, Any]) -> None:
+    version = about.get("rules_version", RULES_VERSION)
+    check_version("The checkpoint's set of rules", version, RULES_VERSION)
+
+
+def open_config(folder: PathLike) -> Config:
+    """The config of an existing run: its `config.toml`, or else the copy in its checkpoint."""
+    run = Path(folder).expanduser()
+    if not run.is_dir() or not holds_run(run):
+        raise InputError(
+            f"There is no run in {run}" + ("." if run.is_dir() else ": no such folder.")
+        )
+    source = run / stored_config.FILE_NAME
+    if source.exists():
+        settings = stored_config.read(source)
+    elif (settings := Saver(0, run).read_latest()["about"].get("config")) is None:
+        raise InputError(f"{run} has no {stored_config.FILE_NAME}, and its checkpoint no config.")
+    try:
+        return Config().updated(settings).updated({"MODELDIR": run})
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def write_config(config: Config) -> None:
+    """Record the config, and what this call of the run is made with."""
+    run = Path(config.MODELDIR)
+    maps = [str(Path(name).absolute()) for name in config.world.maps]
+    stored_config.write(run, config.updated({"world.maps": maps}).stored())
+    record = {
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "packages": {name: _version(name) for name in _PACKAGES},
+        "git": {"forge": _commit(Path(__file__).parents[2], own=True), "cwd": _commit(Path.cwd())},
+    }
+    path, history = run / "provenance.json", []
+    try:
+        history = list(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        pass
+    except (ValueError, TypeError):  # Damaged notes are no reason to refuse a resume.
+        path.replace(path.with_suffix(".damaged"))
+    if history[-1:] != [record]:
+        publish(path, json.dumps([*history, record], indent=1).encode())
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _commit(folder: Path, own: bool = False) -> str | None:
+    """The commit that `folder` is at. With `own`, a repository further up does not count."""
+    if own and not (folder / ".git").exists():
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        found = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return found.stdout.strip() or None
+
+
+def status(folder: PathLike) -> dict[str, Any]:
+    config = open_config(folder)
+    latest = Saver(config.NPOP, config.MODELDIR).read_latest()
+    check_rules(latest["about"])
+    pantheon, runner = (latest["extra"].get(part, {}) for part in ("pantheon", "runner"))
+    best, world = latest["saver"]["best"], config.world
+    score = pantheon.get("score")
+    return {
+        "run": config.MODELDIR,
+        "updates": latest["epoch"],
+        "agent_steps": pantheon.get("totals", {}).get("agent_steps", 0),
+        "lives": pantheon.get("totals", {}).get("lives", 0),
+        "score": score if score is not None and math.isfinite(score) else None,
+        "best_score": best and best["score"],
+        "best_update": best and best["epoch"],
+        "params_sha256": hashlib.sha256(latest["params"].numpy().tobytes()).hexdigest(),
+        "train_seconds": runner.get("seconds", 0.0),
+        "train_cpu_seconds": runner.get("cpu_seconds", 0.0),
+        "world": {
+            "agents": world.agents,
+            "members": config.NPOP,
+            "view": world.view,
+            "agents_seen": world.agents_seen,
+            "regrowth": world.regrowth,
+            "combat": world.combat,
+        },
+    }

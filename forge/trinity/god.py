@@ -1,0 +1,76 @@
+"""God: which member fills which slot."""
+
+from typing import Any
+
+import numpy as np
+
+from forge.blade.env import NOBODY, Columns, Env
+from forge.core.jit import kernel
+from forge.trinity import seats
+from forge.trinity.config import Config
+
+
+class God:
+    """Rules over the births and deaths of one `env`, a batch of worlds.
+
+    The seats of all the run's worlds are dealt to the members in turn. So quotas differ by one
+    at most, and a population larger than a world's cap is spread over the worlds.
+    """
+
+    def __init__(self, config: Config, args: Any, env: Env, rng: np.random.Generator) -> None:
+        self.config, self.args, self.env, self.rng = config, args, env, rng
+        caps = seats.caps(config)
+        self.caps = caps[env.worlds]
+        self._first_member = (caps.cumsum() - caps)[env.worlds] % config.NPOP
+
+    def spawn(self) -> np.ndarray:
+        """`[worlds, births]`: the member of each agent born in the coming tick, or -1 for none."""
+        noise = self.rng.random((len(self.caps), self.config.world.births))
+        births = np.empty(noise.shape, np.int32)
+        room = np.empty((2, min(self.config.NPOP, self.config.world.agents)), np.int64)
+        living = self.env.member.reshape(len(self.caps), -1)
+        _draw_births(living, self.caps, self._first_member, self.config.NPOP, noise, room, births)
+        return births
+
+    def cull(self) -> Columns:
+        """Collect the lives that the last tick ended. What this returns is logged."""
+        return self.env.ended_lives()
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a subclass needs to resume exactly, as arrays and plain data."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from `state_dict()`."""
+
+
+@kernel
+def _draw_births(
+    living: np.ndarray,
+    caps: np.ndarray,
+    first_member: np.ndarray,
+    members: int,
+    noise: np.ndarray,
+    scratch: np.ndarray,
+    births: np.ndarray,
+) -> None:
+    """Draw uniformly from the members under their quota, counted from a world's first member."""
+    room, open_places = scratch[0], scratch[1]
+    for world in range(len(caps)):
+        for place in range(len(room)):
+            room[place] = caps[world] // members + (place < caps[world] % members)
+        for member in living[world]:
+            place = member - first_member[world]
+            place += members * (place < 0)
+            if member != NOBODY and place < len(room):
+                room[place] -= 1
+        for birth in range(births.shape[1]):
+            count = 0
+            for place in range(len(room)):
+                open_places[count] = place
+                count += room[place] > 0
+            births[world, birth] = NOBODY
+            if count:
+                place = open_places[int(noise[world, birth] * count)]
+                room[place] -= 1
+                births[world, birth] = (first_member[world] + place) % members

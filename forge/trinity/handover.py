@@ -1,0 +1,71 @@
+"""Saving the workers into a checkpoint, and handing what was saved to a new set of them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from forge.core.errors import InputError
+from forge.ethyr.workers import Workers
+from forge.trinity import seats
+from forge.trinity.config import LIMITS, Config
+from forge.trinity.trinity import Trinity
+
+_NO_EFFECT = {f"run.{name}" for name in (*LIMITS, "backend", "worker_timeout", "worker_restarts")}
+_NO_EFFECT |= {"checkpoint.seconds", "checkpoint.snapshots"}
+_NO_EFFECT |= {"world.maps"}  # Saved worlds hold their own terrain, wherever the files have gone.
+_NEW_WORLDS = ("world.", "run.worlds")
+_NEW_WORKERS = ("run.workers", "run.device", "run.seed")
+
+
+def gather(workers: Workers, config: Config) -> dict[str, Any]:
+    saved = workers.call("saved")
+    return {
+        "config": config.stored(),
+        "worlds": [world for worlds, _ in saved for world in worlds],
+        "workers": [state for _, state in saved],
+    }
+
+
+def scatter(workers: Workers, config: Config, saved: Mapping[str, Any], update: int) -> str | None:
+    """Start the workers from as much of `saved` as fits. Says why, if that is not all of it."""
+    if "worlds" not in saved:
+        workers.call("start", None, None, update)
+        return "the checkpoint holds no worlds, so they start anew" if update else None
+
+    before = Config().updated(saved["config"]).flat()
+    changes = {
+        name: f"{name} changed from {before[name]} to {value}"
+        for name, value in config.flat().items()
+        if "." in name and name not in _NO_EFFECT and before[name] != value
+    }
+    new_worlds = any(name.startswith(_NEW_WORLDS) for name in changes)
+    new_workers = new_worlds or any(name in _NEW_WORKERS for name in changes)
+    shares = seats.divide(range(config.run.worlds), config.run.workers)
+    workers.call_each(
+        "start",
+        [
+            (
+                None if new_worlds else saved["worlds"][share.start : share.stop],
+                None if new_workers else saved["workers"][worker],
+                update,
+            )
+            for worker, share in enumerate(shares)
+        ],
+    )
+    return (
+        ", ".join(changes.values()) + (", so the worlds start anew" if new_worlds else "") or None
+    )
+
+
+def check_classes(trinity: Trinity, saved: Mapping[str, Any], roles: tuple[str, ...]) -> None:
+    """A checkpoint names the user's classes, but holds no code, and Forge imports none for it."""
+    given = trinity.custom_classes()
+    missing = [
+        name
+        for role, name in saved.get("classes", {}).items()
+        if role in roles and role not in given
+    ]
+    if missing:
+        raise InputError(
+            f"This run used your own {' and '.join(missing)}. Checkpoints hold no code: pass "
+            "the classes again, with trinity=Trinity(...) or --trinity MODULE:NAME."
+        )

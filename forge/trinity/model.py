@@ -1,0 +1,120 @@
+"""Model: the population's tensor, with its optimiser and its Saver."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from forge.blade.env import RULES_VERSION
+from forge.core.errors import InputError
+from forge.core.seeds import generator
+from forge.ethyr.torch import device, save
+from forge.ethyr.torch.optim import ManualAdam, ManualOptimizer, ManualSGD
+from forge.ethyr.torch.param import getParameters
+from forge.ethyr.torch.server import Gradients, ParameterServer
+from forge.trinity.ann import ANN
+from forge.trinity.config import Config
+from forge.trinity.folder import check_rules
+
+
+class Model:
+    """`params[P, D]` has a row for each member. With `config.TEST`, `opt` is `None`."""
+
+    params: torch.Tensor
+    opt: ManualOptimizer | None
+
+    def __init__(self, config: Config, args: Any = None) -> None:
+        self.config, self.args = config, args
+        self.rng = generator(config.run.seed, "weights")
+        self.saver = save.Saver(
+            config.NPOP,
+            config.MODELDIR,
+            resetTol=config.checkpoint.reset_tol,
+            smoothing=config.checkpoint.smoothing,
+            snapshots=config.checkpoint.snapshots,
+        )
+        self.saver.about = {"rules_version": RULES_VERSION, "config": config.stored()}
+        self.init()
+        if config.LOAD or config.BEST:
+            self.load(config.BEST)
+
+    @property
+    def model(self) -> np.ndarray:
+        """A copy of the weights."""
+        return self.params.detach().to("cpu", copy=True).numpy()
+
+    @property
+    def nParams(self) -> int:
+        return self.params.numel()
+
+    @property
+    def server(self) -> ParameterServer:
+        if self._server is None:
+            raise InputError("A Model with TEST=True has no optimiser, and cannot be stepped.")
+        return self._server
+
+    def initModel(self) -> np.ndarray:
+        """One fresh row."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(self.rng.integers(2**63)))
+            return getParameters(ANN(self.config))
+
+    def shared(self, n: int) -> np.ndarray:
+        return np.tile(self.initModel(), (n, 1))
+
+    def unshared(self, n: int) -> np.ndarray:
+        return np.stack([self.initModel() for _ in range(n)])
+
+    def init(self) -> None:
+        """Build a fresh tensor and optimiser."""
+        config = self.config
+        rows = (self.shared if config.SHAREINIT else self.unshared)(config.NPOP)
+        self.params = torch.from_numpy(rows).to(device.resolve(config.run.device))
+        self.opt = None if config.TEST else self._optimiser()
+        self._server = self.opt and ParameterServer(self.params, self.opt, config.optim.clip)
+        self._measured: save.Snapshot | None = None
+
+    def _optimiser(self) -> ManualOptimizer:
+        optim = self.config.optim
+        if optim.name == "sgd":
+            return ManualSGD([self.params], optim.lr, optim.momentum, optim.weight_decay)
+        betas = optim.momentum, 0.999
+        return ManualAdam([self.params], optim.lr, betas, weight_decay=optim.weight_decay)
+
+    def stepOpt(self, gradDicts: Sequence[Mapping[int, Any] | None]) -> None:
+        """Average a `{member: gradient}` from each worker, clip, and step those members."""
+        self.apply(self.server.average(gradDicts))
+
+    def apply(self, mean: Gradients) -> None:
+        """The second half of `stepOpt`, for gradients that the server has averaged."""
+        # An update's score was earned by the weights that it began with.
+        self._measured = self._measured or save.snapshot(self.params, self.opt)
+        optim = self.config.optim
+        if optim.anneal_updates:
+            done = min(self.saver.epoch / optim.anneal_updates, 1)
+            self.server.opt.param_groups[0]["lr"] = optim.lr * (1 - done * (1 - optim.anneal_to))
+        self.server.step(mean)
+
+    def checkpoint(self, reward: float) -> bool:
+        """End an update that scored `reward`, and write. Returns whether it was rolled back."""
+        if self.config.TEST:
+            return False
+        self.saver.check_ownership()
+        rolled_back = self.track(reward)
+        self.saver.write(self.params, self.opt)
+        return rolled_back
+
+    def track(self, reward: float, weight: float = 1.0) -> bool:
+        """`checkpoint` without the files. `weight` is the number of lives behind `reward`."""
+        measured, self._measured = self._measured or save.snapshot(self.params, self.opt), None
+        reset_due, best = self.saver.track(measured, reward, weight), self.saver.best_snapshot
+        if not (reset_due and best and self.config.checkpoint.rollback) or self.config.TEST:
+            return False
+        save.restore(best, self.params, self.opt)
+        return True
+
+    def load(self, best: bool = False) -> None:
+        self.saver.load(self.opt, self.params, best)
+        check_rules(self.saver.loaded_about)
+        self._measured = None

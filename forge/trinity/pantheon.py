@@ -1,0 +1,142 @@
+"""Pantheon: the server. It steps the population, logs each update and tracks the best."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from forge.blade.env import Columns
+from forge.blade.lib import tables
+from forge.blade.lib.log import Quill
+from forge.core.errors import InputError, already_a_run
+from forge.trinity.config import Config
+from forge.trinity.model import Model
+
+__all__ = ["Model", "Pantheon"]
+
+
+class Pantheon:
+    """`args` is the launch script's own object, kept for subclasses."""
+
+    def __init__(self, config: Config, args: Any = None) -> None:
+        self.config, self.args = config, args
+        self.net = Model(config, args)
+        self.quill = Quill(None if config.TEST else config.MODELDIR, interval=math.inf)
+        self.autosave = True
+        """Whether each step writes its files. A runner turns this off, and calls `save`."""
+        self._begun = False
+
+    @property
+    def tick(self) -> int:
+        """Updates so far, over all resumes."""
+        return self.net.saver.epoch
+
+    @property
+    def model(self) -> np.ndarray:
+        """A copy of the `[P, D]` weights."""
+        return self.net.model
+
+    def step(self, recvs: Sequence[Sequence[Any]]) -> np.ndarray:
+        """End an update with each worker's `(gradients, lives)` or `(gradients, lives, info)`.
+
+        `info` may hold `samples` (each member's count, to weight its gradient), `steps` (each
+        member's agent-steps), `births`, and `statistics` (numbers to average and log). Bad
+        input is refused before anything changes. Returns the new weights.
+        """
+        gradients, lives, infos = self._unpack(recvs)
+        steps, statistics = _total_steps(infos, self.config.NPOP), _mean_statistics(infos)
+        samples = [info.get("samples") for info in infos]
+        mean = None if self.config.TEST else self.net.server.average(gradients, samples)
+        if not self._begun or self.quill.totals["update"] > self.tick:
+            self.begin()
+
+        if mean is not None:
+            self.net.apply(mean)
+            statistics |= self.net.server.statistics()
+            statistics["lr"] = self.net.server.opt.param_groups[0]["lr"]
+        self.quill.totals["update"] = self.tick
+        self.quill.scrawl(lives, steps)
+        rolled_back = self._track(sum(map(tables.length, lives)), steps, infos)
+        saver = self.net.saver
+        statistics |= {"smoothed_score": saver.score, "best_score": saver.best}
+        self.quill.row.update({**statistics, "rollback": rolled_back, **self.quill.row})
+        if rolled_back:
+            self.quill.note("rollback", f"No new best in {saver.resetTol} updates: restored it.")
+        if self.autosave:
+            self.save()
+        return self.model
+
+    def _unpack(
+        self, recvs: Sequence[Sequence[Any]]
+    ) -> tuple[list[Any], list[Columns], list[Mapping[str, Any]]]:
+        gradients, lives, infos = [], [], []
+        for worker, recv in enumerate(recvs):
+            if not isinstance(recv, Sequence) or len(recv) not in (2, 3):
+                raise InputError(f"Worker {worker}: expected (gradients, lives[, info]).")
+            gradients.append(recv[0])
+            lives.append(tables.as_lives(recv[1], worker))
+            infos.append({} if len(recv) == 2 or recv[2] is None else recv[2])
+            if not isinstance(infos[-1], Mapping):
+                raise InputError(f"Worker {worker}: info must be a mapping, not {recv[2]!r}.")
+        return gradients, lives, infos
+
+    def _track(self, deaths: int, steps: np.ndarray | None, infos: list[Mapping[str, Any]]) -> bool:
+        if steps is None:
+            return self.net.track(self.quill.latest(), deaths)
+        # A world that is still filling has few deaths, and its score would be an unbeatable
+        # best. Births equal deaths once it has settled, and until then they err on the low side.
+        lives = max(deaths, sum(info.get("births", 0) for info in infos), 1)
+        return self.net.track(steps.sum() / lives, lives)
+
+    def begin(self) -> None:
+        """Bring the log and this object to where the checkpoint stands, before the first step."""
+        saver = self.net.saver
+        if not self.config.TEST:
+            saver.check_ownership()
+            if self.quill.totals["update"] and not saver.exists():
+                raise already_a_run(saver.root)
+            self.quill.rewind(self.tick)
+        if "pantheon" in saver.extra:
+            self.load_state_dict(saver.extra["pantheon"])
+        for problem in saver.damage:
+            self.quill.note("damage", problem)
+        self._begun = True
+
+    def save(self, extra: Mapping[str, Any] | None = None, living: Columns | None = None) -> None:
+        """Write the log, then the checkpoints: a log that runs ahead can be cut back."""
+        if not self.config.TEST:
+            self.quill.flush(living)
+            state = {"pantheon": self.state_dict(), **(extra or {})}
+            self.net.saver.write(self.net.params, self.net.opt, state)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A subclass adds what it needs to resume exactly, as arrays and plain data."""
+        score = self.quill.row.get("score")
+        return {
+            "totals": self.quill.totals,
+            "score": score,
+            "rng": self.net.rng.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.quill.totals = dict(state["totals"])
+        self.quill.row = {} if state["score"] is None else {"score": state["score"]}
+        self.net.rng.bit_generator.state = state["rng"]
+
+
+def _total_steps(infos: list[Mapping[str, Any]], members: int) -> np.ndarray | None:
+    if not infos or any("steps" not in info for info in infos):
+        return None
+    for worker, info in enumerate(infos):
+        if np.shape(info["steps"]) != (members,):
+            raise InputError(f"Worker {worker}: 'steps' must have a count for each member.")
+    return np.sum([info["steps"] for info in infos], axis=0)
+
+
+def _mean_statistics(infos: list[Mapping[str, Any]]) -> dict[str, float]:
+    values: dict[str, list[float]] = {}
+    for info in infos:
+        for name, value in info.get("statistics", {}).items():
+            values.setdefault(name, []).append(float(value))
+    return {name: sum(column) / len(column) for name, column in values.items()}

@@ -1,0 +1,40 @@
+"""Named configs, and the user's own TOML files, which build on them."""
+
+import dataclasses
+from pathlib import Path
+
+from forge.blade.lib import stored_config
+from forge.core.errors import InputError, unknown
+from forge.core.files import PathLike
+from forge.trinity.config import Config
+
+DEFAULT = "forage"
+RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+
+
+def load_config(source: PathLike = DEFAULT) -> Config:
+    """A recipe by its name, or a TOML file's changes to the `recipe` it names (or to `forage`)."""
+    path = Path(source).expanduser()
+    if isinstance(source, str) and source.lower() in RECIPES:
+        return _recipe(source)
+    if not (path.is_file() or path.suffix.lower() == ".toml"):
+        raise unknown("recipe", str(source), RECIPES)
+
+    settings = stored_config.read(path)
+    bases = [settings.pop(key) for key in list(settings) if key.lower() == "recipe"]
+    try:
+        config = _recipe(str(bases[-1]) if bases else DEFAULT).updated(settings)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    beside = [path.parent / Path(name).expanduser() for name in config.world.maps]
+    return dataclasses.replace(
+        config, world=dataclasses.replace(config.world, maps=tuple(map(str, beside)))
+    )
+
+
+def _recipe(name: str) -> Config:
+    if name.strip().lower() not in RECIPES:
+        raise unknown("recipe", name, RECIPES)
+    settings = stored_config.read(RECIPES[name.strip().lower()])
+    base = settings.pop("recipe", None)
+    return (_recipe(base) if base else Config()).updated(settings)

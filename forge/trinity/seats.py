@@ -1,0 +1,19 @@
+"""How a run's worlds are shared out: their slots among members, and themselves among workers."""
+
+import numpy as np
+
+from forge.core.seeds import generator
+from forge.trinity.config import Config
+
+
+def caps(config: Config) -> np.ndarray:
+    """The most agents alive in each of the run's worlds."""
+    if not config.world.random_cap:
+        return np.full(config.run.worlds, config.world.agents)
+    rng = generator(config.run.seed, "caps")
+    return rng.integers(1, config.world.agents, size=config.run.worlds, endpoint=True)
+
+
+def divide(worlds: range, parts: int) -> list[range]:
+    """`parts` stretches of `worlds`, as even as they can be."""
+    return [worlds[len(worlds) * i // parts : len(worlds) * (i + 1) // parts] for i in range(parts)]

@@ -1,0 +1,192 @@
+"""The runner: it owns the folder's lock, the workers, stopping, and when files are written."""
+
+import contextlib
+import functools
+import logging
+import shlex
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from forge.blade.lib import tables
+from forge.core import files
+from forge.core.errors import ForgeError, InputError, already_a_run
+from forge.ethyr.workers import BACKENDS, WorkerLostError, Workers
+from forge.trinity import folder, handover, preflight
+from forge.trinity.algorithms import ALGORITHMS, Watch
+from forge.trinity.config import Config
+from forge.trinity.pantheon import Pantheon
+from forge.trinity.stopping import StopRequests
+from forge.trinity.trinity import Trinity
+
+logger = logging.getLogger(__name__)
+
+Observer = Callable[[Mapping[str, Any]], None]
+
+
+class Native:
+    """Trains until a limit in `config.run` is reached, or a signal asks it to stop."""
+
+    pantheon: Pantheon
+
+    def __init__(self, config: Config, args: Any = None, trinity: Trinity | None = None) -> None:
+        self.config, self.args, self.trinity = config, args, trinity or Trinity()
+        self._folder = Path(config.MODELDIR)
+
+    def run(self, observer: Observer | None = None) -> None:
+        """`observer` is given each update's row of the log."""
+        self._seconds_in_call = 0.0
+        with self._own_folder(), one_thread(), StopRequests() as stop:
+            self._open(self._first_config())
+            try:
+                self._train_with_replacements(stop, observer)
+            except ForgeError as error:
+                error.add_note(self._how_to_resume("The last checkpoint is whole."))
+                raise
+            finally:  # Nothing may be written once the lock has gone.
+                self.pantheon.quill.discard()
+        if stop.received and not self.config.TEST:
+            logger.warning(
+                self._how_to_resume(f"Stopped and saved at update {self.pantheon.tick}.")
+            )
+        stop.obey()
+
+    @contextlib.contextmanager
+    def _own_folder(self) -> Iterator[None]:
+        resuming = self.config.LOAD or self.config.BEST
+        preflight.check(self.config, needs_maps=self.config.TEST or not resuming)
+        if resuming and not folder.holds_run(self._folder):
+            raise InputError(f"There is no run to load in {self._folder}.")
+        if self.config.TEST:
+            yield
+            return
+        if not resuming and folder.holds_run(self._folder):
+            raise already_a_run(self._folder)
+        with files.locked(self._folder):
+            if not resuming and folder.holds_run(self._folder):  # Another trainer was quicker.
+                raise already_a_run(self._folder)
+            yield
+
+    def _first_config(self) -> Config:
+        if self.config.LOAD and not self.config.BEST and not folder.has_progress(self._folder):
+            logger.warning("%s was stopped before its first checkpoint: starting it.", self._folder)
+            return self.config.updated({"LOAD": False})
+        return self.config
+
+    def _open(self, config: Config) -> None:
+        """Build the server, from the checkpoint if `config` says so."""
+        self.pantheon = self.trinity.pantheon(config, self.args)
+        self.pantheon.autosave = self._started = False
+        self._saved = {} if config.TEST else self.pantheon.net.saver.extra.get("runner", {})
+        handover.check_classes(self.trinity, self._saved, ("pantheon", "god", "sword"))
+        self._seconds = self._saved.get("seconds", 0.0)
+        self._cpu_seconds = self._saved.get("cpu_seconds", 0.0)
+        self.pantheon.begin()
+        if not config.TEST:
+            files.remove_partial_files(self._folder)
+            folder.write_config(config)
+
+    def _train_with_replacements(self, stop: StopRequests, observer: Observer | None) -> None:
+        """After a loss, all go back to the last checkpoint, so the run stays exact."""
+        run = self.config.run
+        hire = functools.partial(self.trinity.hire, self.config, self.args)
+        for losses in range(run.worker_restarts + 1):
+            try:
+                with BACKENDS[self.config.backend](
+                    hire, run.workers, run.worker_timeout
+                ) as workers:
+                    self._start(workers)
+                    self._started = True
+                    return self._train(workers, stop, observer)
+            except WorkerLostError as error:
+                if losses == run.worker_restarts or self.config.TEST:
+                    self.pantheon.quill.note("worker lost", f"{error} Gave up.")
+                    raise WorkerLostError(
+                        f"{error} Workers were replaced {losses} times (run.worker_restarts)."
+                    ) from None
+                self.pantheon.quill.discard()
+                if self._started:  # Otherwise the server is still as it was opened.
+                    self._open(self.config.updated({"LOAD": True, "BEST": False}))
+                self._tell("worker replaced", f"{error} Going on from update {self.pantheon.tick}.")
+
+    def _start(self, workers: Workers) -> None:
+        tick = self.pantheon.tick
+        if reason := handover.scatter(workers, self.config, self._saved, tick):
+            self._tell("inexact", f"This is not an exact continuation: {reason}.")
+        branching = self.pantheon.config.BEST and not self.config.TEST
+        if branching and (best := self.pantheon.net.saver.best_snapshot):
+            message = (
+                f"Went on after update {tick} from the best weights, of update {best['epoch']}."
+            )
+            self.pantheon.quill.note("branch", message)
+        if reason or branching or not self._saved:
+            self._save(workers)
+
+    def _train(self, workers: Workers, stop: StopRequests, observer: Observer | None) -> None:
+        config, quill = self.config, self.pantheon.quill
+        algorithm = (Watch if config.TEST else ALGORITHMS[config.algo.name])(self.pantheon, workers)
+        saved_at, unsaved = time.monotonic(), False
+        self._clocks = _read_clocks(workers)
+        while not (stop.received or self._reached_limit()):
+            steps = quill.totals["agent_steps"]
+            algorithm.update()
+            speed = (quill.totals["agent_steps"] - steps) / self._count_time(workers)
+            quill.row.update(seconds=self._seconds, steps_per_second=speed)
+            unsaved = time.monotonic() - saved_at < config.checkpoint.seconds
+            if not unsaved:
+                self._save(workers)
+                saved_at = time.monotonic()
+            if observer:
+                observer(quill.row)
+        if unsaved:
+            self._save(workers)
+
+    def _count_time(self, workers: Workers) -> float:
+        """Add the time since the last call, saves included, to the run's. Returns the seconds."""
+        before, self._clocks = self._clocks, _read_clocks(workers)
+        seconds = self._clocks[0] - before[0]
+        self._seconds += seconds
+        self._seconds_in_call += seconds
+        self._cpu_seconds += self._clocks[1] - before[1]
+        return seconds
+
+    def _reached_limit(self) -> bool:
+        run = self.config.run
+        done = self.pantheon.tick, self.pantheon.quill.totals["agent_steps"], self._seconds_in_call
+        limits = run.updates, run.steps, run.seconds
+        return any(
+            limit is not None and at >= limit for at, limit in zip(done, limits, strict=True)
+        )
+
+    def _save(self, workers: Workers) -> None:
+        if self.config.TEST:
+            return
+        state = handover.gather(workers, self.config)
+        state |= {"seconds": self._seconds, "cpu_seconds": self._cpu_seconds}
+        state["classes"] = self.trinity.custom_classes()
+        self.pantheon.save({"runner": state}, tables.concatenate(workers.call("living")))
+
+    def _tell(self, kind: str, message: str) -> None:
+        logger.warning(message)
+        self.pantheon.quill.note(kind, message)
+
+    def _how_to_resume(self, preface: str) -> str:
+        return f"{preface} To go on: forge resume {shlex.quote(str(self._folder))}"
+
+
+def _read_clocks(workers: Workers) -> tuple[float, float]:
+    return time.perf_counter(), time.process_time() + workers.cpu_seconds
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """Cores are for workers, and sums must not depend on how many threads share them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,62 @@
+"""Trinity: the three classes that a run is made of."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+
+from forge.core.errors import InputError
+from forge.ethyr.torch.learner import Lesson
+from forge.ethyr.torch.loss import Objective
+from forge.ethyr.torch.param import getParameters
+from forge.trinity.ann import ANN
+from forge.trinity.config import Config
+from forge.trinity.god import God
+from forge.trinity.pantheon import Pantheon
+from forge.trinity.sword import Sword
+
+
+@dataclass(frozen=True)
+class Trinity:
+    """Subclass one to change the server, who is born, or how agents act and learn."""
+
+    pantheon: type[Pantheon] = Pantheon
+    god: type[God] = God
+    sword: type[Sword] = Sword
+
+    def __post_init__(self) -> None:
+        for role in fields(self):
+            given: Any = getattr(self, role.name)
+            base: Any = role.default
+            if not (isinstance(given, type) and issubclass(given, base)):
+                raise InputError(
+                    f"Trinity's {role.name} must subclass {base.__name__}: got {given!r}."
+                )
+
+    def custom_classes(self) -> dict[str, str]:
+        """The names of the user's own classes, by role."""
+        classes = {role.name: getattr(self, role.name) for role in fields(self)}
+        return {
+            role.name: f"{classes[role.name].__module__}:{classes[role.name].__qualname__}"
+            for role in fields(self)
+            if classes[role.name] is not role.default
+        }
+
+    def hire(self, config: Config, args: Any, worker: int) -> Sword:
+        """One worker, with everything compiled and loaded that its first update would need."""
+        _rehearse(config, worker)
+        return self.sword(config, args, self.god, worker)
+
+
+def _rehearse(config: Config, worker: int) -> None:
+    """A tiny update, by the base classes so that a subclass sees no call that is not real."""
+    small = {"NPOP": 1, "run.worlds": worker + 1, "run.workers": worker + 1, "algo.horizon": 2}
+    small |= {"world.size": 3, "world.border": 0, "world.agents": 2}
+    config = config.updated({**small, "world.maps": ()})
+    sword, weights = (
+        Sword(config, worker=worker),
+        torch.from_numpy(getParameters(ANN(config)))[None],
+    )
+    sword.start()
+    sword.collect(weights, Lesson(Objective(1.0, 1.0, 1.0), 1.0, 1.0, epochs=1, minibatches=1))
+    sword.learn(weights)
