@@ -15,12 +15,21 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """Compile with Numba and cache on disk. A kernel cannot allocate, and checks no bounds."""
+    return _compile(function, forceinline=False)
+
+
+def inlined(function: Function) -> Function:
+    """A kernel that is called once per agent, where passing its arrays would cost more than it."""
+    return _compile(function, forceinline=True)
+
+
+def _compile(function: Function, **options: bool) -> Function:
     # Numba notices a change to a function's own file only, not to the kernels it calls, so
     # the cache lives in a folder named after all of them.
     default, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_for_sources()
     try:
         # Without the runtime there is no reference counting, which costs more than small kernels.
-        compiler = numba.njit(cache=True, error_model="numpy", _nrt=False)
+        compiler = numba.njit(cache=True, error_model="numpy", _nrt=False, **options)
         return cast(Function, compiler(function))
     finally:
         numba.config.CACHE_DIR = default

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from forge.core.jit import kernel
+from forge.core.jit import inlined, kernel
 from forge.core.simd import LANES, load, multiply_add, splat, store, where_less
 from forge.ethyr.torch.loss import Objective
 
@@ -73,7 +73,7 @@ def relu_gradient(y: np.ndarray, d_y: np.ndarray) -> None:
             store(d_y, (row, lane), passed)
 
 
-@kernel
+@inlined
 def softmax(logits: np.ndarray, probs: np.ndarray) -> None:
     """Turn `logits` into log-probabilities, and fill `probs`."""
     if len(logits) == 1:
@@ -92,7 +92,7 @@ def softmax(logits: np.ndarray, probs: np.ndarray) -> None:
         probs[index] *= scale
 
 
-@kernel
+@inlined
 def choose(probs: np.ndarray, noise: float) -> int:
     """The first choice whose running total passes `noise`; if none does, the likeliest."""
     running, passed = np.float32(0), 0
@@ -108,7 +108,7 @@ def choose(probs: np.ndarray, noise: float) -> int:
     return likeliest
 
 
-@kernel
+@inlined
 def surrogate_gradient(
     objective: Objective, log_ratio: float, advantage: float, statistics: np.ndarray
 ) -> float:
@@ -127,7 +127,7 @@ def value_gradient(objective: Objective, error: float, statistics: np.ndarray) -
     return objective.value_weight * error
 
 
-@kernel
+@inlined
 def logit_gradient(
     objective: Objective,
     log_probs: np.ndarray,

@@ -10,7 +10,7 @@ from forge.trinity.config import Config
 
 FEATURE_LIMIT = 2.0
 
-# Grass is the reference that other materials differ from. Leaving it out halves the work.
+# Grass is the reference that other materials differ from. It needs no weights of its own.
 VISIBLE = tuple(code for code in range(len(layout.MATERIALS)) if code != layout.GRASS)
 
 

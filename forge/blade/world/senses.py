@@ -22,7 +22,7 @@ from forge.blade.world.layout import (
     Rules,
     State,
 )
-from forge.core.jit import kernel
+from forge.core.jit import inlined, kernel
 from forge.core.simd import copy_bytes
 
 _LARGEST = np.iinfo(np.int16).max
@@ -62,7 +62,7 @@ def find_neighbours(state: State, rules: Rules, starts: np.ndarray, scratch: np.
             _keep_nearest(keys[:found], slots, seen)
 
 
-@kernel
+@inlined
 def _keep_nearest(keys: np.ndarray, slots: np.ndarray, seen: np.ndarray) -> None:
     # Counting smaller keys has no branch to mispredict, and beats sorting on lists this short.
     for key in keys:
@@ -107,7 +107,7 @@ def observe(
             targets[out, MELEE, 0] = True
 
 
-@kernel
+@inlined
 def _describe(agent: Record, observer: Record, out: np.ndarray) -> None:
     out[PRESENT] = 1
     out[AGE] = min(agent.age, _LARGEST)

@@ -24,7 +24,7 @@ from forge.blade.world.layout import (
     Rules,
     State,
 )
-from forge.core.jit import kernel
+from forge.core.jit import inlined, kernel
 
 _SURVIVED = -1
 
@@ -75,7 +75,7 @@ def _act(state: State, rules: Rules, world: int, orders: np.ndarray) -> None:
             _attack(rules, agent, agents[target], style)
 
 
-@kernel
+@inlined
 def _attack(rules: Rules, agent: Record, target: Record, style: int) -> None:
     damage = rules.damages[style]
     if target.age >= rules.immune_age:
@@ -152,7 +152,7 @@ def _keep_up(state: State, rules: Rules, world: int) -> None:
     clock.living = survivors
 
 
-@kernel
+@inlined
 def _live(state: State, rules: Rules, world: int, slot: int) -> int:
     """One agent's upkeep. Returns the cause of its death, or `_SURVIVED`."""
     agent, clock, tiles = state.agents[world, slot], state.clocks[world], state.tiles[world]
@@ -187,7 +187,7 @@ def _live(state: State, rules: Rules, world: int, slot: int) -> int:
     return BY_STARVATION if agent.health == 0 else _SURVIVED
 
 
-@kernel
+@inlined
 def beside_water(tiles: np.ndarray, row: int, column: int) -> bool:
     found = False
     for move in range(1, MOVES):

@@ -5,22 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from forge.blade.world.layout import MATERIALS, MOVES, STYLES
-from forge.trinity.ann import VISIBLE
 
-BLOCK = 32  # Rows worked on together: few enough that their activations stay in the cache.
+BLOCK = 64  # Rows worked on together: few enough that their activations stay in the cache.
 
 # The move, style and value heads share one vector of outputs; the target head follows it.
 STYLE_LANE = MOVES
 VALUE_LANE = MOVES + STYLES
 
-CHANNELS = len(VISIBLE)
-CHANNEL = np.array([VISIBLE.index(m) if m in VISIBLE else 0 for m in range(len(MATERIALS))])
+CHANNELS = len(MATERIALS)
 
 
 class Layers(NamedTuple):
     """Every member's weights, or their gradients. A layer's last row is its bias."""
 
-    table: np.ndarray  # [P, tiles * CHANNELS, E]: the view, with the falloff applied
+    table: np.ndarray  # [P, tiles * CHANNELS, E]: the view, with its falloff, and zeros for grass
     own: np.ndarray  # [P, FEATURES + 1, E]
     agent: np.ndarray  # [P, FEATURES + 1, E]
     trunk: np.ndarray  # [P, 3E + 1, H]
@@ -52,8 +50,7 @@ class Activations(NamedTuple):
 class Inputs(NamedTuple):
     """One block's observations, as the first layers read them."""
 
-    table_rows: np.ndarray  # [BLOCK, tiles] the rows of the view's table to add up
-    table_counts: np.ndarray  # [BLOCK] how many of them
+    tiles: np.ndarray  # [BLOCK, tiles]
     own: np.ndarray  # [BLOCK, FEATURES]
     agents: np.ndarray  # [BLOCK * agents_seen, FEATURES], only those present
     starts: np.ndarray  # [BLOCK + 1] where each row's agents start

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from forge.blade.world.layout import FEATURES, GRASS, PRESENT
-from forge.core.jit import kernel
-from forge.core.simd import LANES, load, prefetch, splat, store, where_less
+from forge.blade.world.layout import FEATURES, PRESENT
+from forge.core.jit import inlined, kernel
+from forge.core.simd import LANES, copy_bytes, load, prefetch, splat, store, where_less
 from forge.ethyr.kernels import add_product, linear, linear_gradient, relu_gradient
 from forge.trinity.ann import FEATURE_LIMIT
-from forge.trinity.compiled.layout import CHANNEL, CHANNELS, Constants, Inputs, Layers, Seen, Work
+from forge.trinity.compiled.layout import CHANNELS, Constants, Inputs, Layers, Seen, Work
 
 _CACHE_LINE = 64
 _LOOK_AHEAD = 3
+_SLAB = 25  # Tiles whose part of the table fits the fastest cache, and serves a whole block.
 _LIMIT = np.float32(FEATURE_LIMIT)
 
 
@@ -20,14 +21,8 @@ def read(seen: Seen, rows: np.ndarray, constants: Constants, inputs: Inputs) -> 
     scale, shift, count = constants.scale, constants.shift, 0
     for index in range(len(rows)):
         _prefetch(seen, rows[min(index + _LOOK_AHEAD, len(rows) - 1)])
-        tiles, agents = seen.tiles[rows[index]], seen.agents[rows[index]]
-
-        table_rows, found = inputs.table_rows[index], np.uint64(0)
-        for tile in range(len(tiles)):
-            table_rows[found] = tile * CHANNELS + CHANNEL[tiles[tile]]
-            found += np.uint64(tiles[tile] != GRASS)
-        inputs.table_counts[index] = found
-
+        copy_bytes(seen.tiles, (rows[index], 0), inputs.tiles, (index, 0), seen.tiles.shape[1])
+        agents = seen.agents[rows[index]]
         inputs.starts[index] = count
         for agent in range(len(agents)):
             if agent and not agents[agent, PRESENT]:
@@ -42,7 +37,7 @@ def read(seen: Seen, rows: np.ndarray, constants: Constants, inputs: Inputs) -> 
     inputs.starts[len(rows)] = count
 
 
-@kernel
+@inlined
 def _prefetch(seen: Seen, row: int) -> None:
     """A minibatch's rows are scattered, and the processor cannot guess the next."""
     for tile in range(0, seen.tiles.shape[1], _CACHE_LINE):
@@ -60,9 +55,9 @@ def forward(layers: Layers, member: int, count: int, work: Work) -> None:
 
     linear(inputs.own[:count], layers.own[member], joined[:, width : 2 * width], True)
     linear(inputs.agents[: inputs.starts[count]], layers.agent[member], values.agents, True)
+    _add_up(table, inputs.tiles[:count], joined)
     for row in range(count):
         for lane in range(0, width, LANES):
-            _add_up(table, inputs.table_rows[row, : inputs.table_counts[row]], lane, joined[row])
             highest = splat(0)
             for agent in range(inputs.starts[row] + 1, inputs.starts[row + 1]):
                 value = load(values.agents, (agent, lane))
@@ -73,15 +68,63 @@ def forward(layers: Layers, member: int, count: int, work: Work) -> None:
 
 
 @kernel
-def _add_up(table: np.ndarray, rows: np.ndarray, lane: int, out: np.ndarray) -> None:
-    """A one-hot input times a matrix is a sum of the matrix's rows."""
-    even = odd = splat(0)  # Two sums, so that an addition need not wait for the last.
-    for pair in range(len(rows) // 2):
-        even += load(table, (rows[2 * pair], lane))
-        odd += load(table, (rows[2 * pair + 1], lane))
-    if len(rows) % 2:
-        even += load(table, (rows[-1], lane))
-    store(out, (lane,), even + odd)
+def _add_up(table: np.ndarray, tiles: np.ndarray, out: np.ndarray) -> None:
+    """A one-hot input times a matrix is a sum of the matrix's rows, one for each tile."""
+    for lane in range(0, table.shape[1], LANES):
+        for row in range(len(tiles)):
+            store(out, (row, lane), splat(0))
+        for first in range(0, tiles.shape[1], _SLAB):
+            last = min(first + _SLAB, tiles.shape[1])
+            # Two rows at a time, so that an addition need not wait for the one before.
+            for row in range(0, len(tiles), 2):
+                other = min(row + 1, len(tiles) - 1)
+                sum0, sum1 = load(out, (row, lane)), load(out, (other, lane))
+                tiles0, tiles1, slab = (
+                    tiles[row, first:],
+                    tiles[other, first:],
+                    table[first * CHANNELS :],
+                )
+                for tile in range(last - first):
+                    sum0 += load(slab, (tile * CHANNELS + tiles0[tile], lane))
+                    sum1 += load(slab, (tile * CHANNELS + tiles1[tile], lane))
+                store(out, (row, lane), sum0)
+                store(out, (other, lane), sum1)
+
+
+@kernel
+def _add_up_gradient(tiles: np.ndarray, d_out: np.ndarray, d_table: np.ndarray) -> None:
+    for lane in range(0, d_table.shape[1], LANES):
+        for first in range(0, tiles.shape[1], _SLAB):
+            slab = d_table[first * CHANNELS :]
+            for row in range(len(tiles)):
+                slope, materials = load(d_out, (row, lane)), tiles[row, first : first + _SLAB]
+                for tile in range(len(materials)):
+                    place = (tile * CHANNELS + materials[tile], lane)
+                    store(slab, place, load(slab, place) + slope)
+
+
+@kernel
+def pack_table(view: np.ndarray, rows: np.ndarray, falloff: np.ndarray, table: np.ndarray) -> None:
+    """Copy each member's `ANN.view`, the start of its flat weights, into `rows` of its table."""
+    width = table.shape[2]
+    for member in range(len(table)):
+        for row in range(len(rows)):
+            for lane in range(0, width, LANES):
+                weights = load(view, (member, row * width + lane))
+                store(table, (member, rows[row], lane), weights * splat(falloff[row]))
+
+
+@kernel
+def unpack_table(
+    table: np.ndarray, rows: np.ndarray, falloff: np.ndarray, view: np.ndarray
+) -> None:
+    """`pack_table` backwards, for the gradients."""
+    width = table.shape[2]
+    for member in range(len(table)):
+        for row in range(len(rows)):
+            for lane in range(0, width, LANES):
+                slopes = load(table, (member, rows[row], lane))
+                store(view, (member, row * width + lane), slopes * splat(falloff[row]))
 
 
 @kernel
@@ -100,13 +143,9 @@ def backward(constants: Constants, member: int, count: int, work: Work, grads: L
     slopes.joined.fill(0)
     add_product(slopes.hidden[:count], constants.trunk_transposed[member], slopes.joined)
 
+    _add_up_gradient(inputs.tiles[:count], slopes.joined, d_table)
     for row in range(count):
         for lane in range(0, width, LANES):
-            slope = load(slopes.joined, (row, lane))
-            for index in range(inputs.table_counts[row]):
-                place = (inputs.table_rows[row, index], lane)
-                store(d_table, place, load(d_table, place) + slope)
-
             # The pool's slope goes to the first neighbour that holds the maximum.
             highest = load(joined, (row, 2 * width + lane))
             slope = load(slopes.joined, (row, 2 * width + lane))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from forge.blade.world.layout import MOVES, STYLES
-from forge.core.jit import kernel
+from forge.core.jit import inlined, kernel
 from forge.core.simd import LANES, load, multiply_add, splat, store, total
 from forge.ethyr.kernels import choose, logit_gradient, softmax, surrogate_gradient, value_gradient
 from forge.ethyr.torch.loss import Objective
@@ -96,7 +96,7 @@ def learn(
             backward(constants, member, len(block), work, grads)
 
 
-@kernel
+@inlined
 def _weigh_choices(work: Work, index: int, legal: np.ndarray) -> int:
     """Fill `work.choices` for one row of the block, and return how many there are."""
     choices, heads, first = work.choices, work.values.heads[index], work.inputs.starts[index]
@@ -120,7 +120,7 @@ def _weigh_choices(work: Work, index: int, legal: np.ndarray) -> int:
     return count
 
 
-@kernel
+@inlined
 def _spread_slopes(work: Work, index: int, count: int) -> None:
     """`_weigh_choices` backwards, from the slopes of the logits in `work.choices.probs`."""
     choices, values, slopes = work.choices, work.values, work.slopes
@@ -141,6 +141,6 @@ def _spread_slopes(work: Work, index: int, count: int) -> None:
             )
 
 
-@kernel
+@inlined
 def _attack_code(work: Work, choice: int, seen: Seen) -> int:
     return work.choices.styles[choice] * seen.targets.shape[2] + work.choices.targets[choice]

@@ -12,10 +12,11 @@ from forge.ethyr.torch.loss import STATISTICS, Objective
 from forge.ethyr.torch.param import unflatten
 from forge.ethyr.torch.rollout import Decision, Samples
 from forge.ethyr.torch.server import Gradients
-from forge.trinity.ann import ANN
-from forge.trinity.compiled import passes
+from forge.trinity.ann import ANN, VISIBLE
+from forge.trinity.compiled import network, passes
 from forge.trinity.compiled.layout import (
     BLOCK,
+    CHANNELS,
     STYLE_LANE,
     VALUE_LANE,
     Activations,
@@ -45,11 +46,13 @@ class CompiledPolicy:
 
     def __init__(self, config: Config) -> None:
         self._ann = ANN(config)
-        self._falloff = self._ann.falloff.numpy()
+        tiles = np.arange(config.world.view**2)
+        rows = (tiles[:, None] * CHANNELS + VISIBLE).ravel()
+        self._table = rows, self._ann.falloff.numpy().ravel()
         self._members = config.NPOP
         width, hidden = config.network.embedding, config.network.hidden
         shapes = [
-            tuple(self._ann.view.shape),
+            (len(tiles) * CHANNELS, width),
             (FEATURES + 1, width),
             (FEATURES + 1, width),
             (3 * width + 1, hidden),
@@ -69,16 +72,18 @@ class CompiledPolicy:
             (config.world.agents_seen, FEATURES),
             (STYLES, config.world.agents_seen),
         ]
-        self._size = sum(parameter.numel() for parameter in self._ann.parameters())
+        self._shape = config.NPOP, sum(weights.numel() for weights in self._ann.parameters())
 
     @staticmethod
     def supports(config: Config) -> bool:
         return config.network.embedding % LANES == config.network.hidden % LANES == 0
 
     def load(self, weights: torch.Tensor) -> None:
-        named = self._named(weights.detach().cpu())
-        np.multiply(named["view"], self._falloff, out=self._layers.table)
-        for parameter, place in self._pairs(named, self._layers):
+        if weights.shape != self._shape:
+            raise InputError(f"Weights must be {self._shape}, not {tuple(weights.shape)}.")
+        weights = weights.detach().to("cpu", torch.float32).contiguous()
+        network.pack_table(weights.numpy(), *self._table, self._layers.table)
+        for parameter, place in self._pairs(weights, self._layers):
             place[...] = parameter
         self._constants.trunk_transposed[...] = self._layers.trunk[:, :-1].swapaxes(1, 2)
         self._constants.heads_transposed[...] = self._layers.heads[:, :-1].swapaxes(1, 2)
@@ -108,26 +113,21 @@ class CompiledPolicy:
         statistics = np.zeros(len(STATISTICS))
         for layer in self._grads:
             layer.fill(0)
-        network = self._layers, self._constants, self._work
-        passes.learn(*network, seen, rows, bounds, taken, objective, self._grads, statistics)  # type: ignore[arg-type]
+        fixed = self._layers, self._constants, self._work
+        passes.learn(*fixed, seen, rows, bounds, taken, objective, self._grads, statistics)  # type: ignore[arg-type]
 
-        flat, counts = torch.empty(self._members, self._size), np.diff(bounds)
-        named = self._named(flat)
-        np.multiply(self._grads.table, self._falloff, out=named["view"])
-        for parameter, place in self._pairs(named, self._grads):
+        flat, counts = torch.empty(self._shape), np.diff(bounds)
+        network.unpack_table(self._grads.table, *self._table, flat.numpy())
+        for parameter, place in self._pairs(flat, self._grads):
             parameter[...] = place
         flat *= torch.from_numpy(1 / np.maximum(counts, 1)).float().unsqueeze(1)
         return Gradients(flat, counts), torch.from_numpy(statistics).float()
 
-    def _named(self, rows: torch.Tensor) -> dict[str, np.ndarray]:
-        return {name: values.numpy() for name, values in unflatten(self._ann, rows).items()}
-
-    @staticmethod
-    def _pairs(named: dict[str, np.ndarray], layers: Layers) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _pairs(self, flat: torch.Tensor, layers: Layers) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each linear weight and bias, beside the view of `layers` that holds the same numbers."""
-        pairs = []
+        named, pairs = unflatten(self._ann, flat), []
         for name, (layer, start) in _PLACES.items():
-            weight, bias = named[f"{name}.weight"], named[f"{name}.bias"]
+            weight, bias = named[f"{name}.weight"].numpy(), named[f"{name}.bias"].numpy()
             place = getattr(layers, layer)[:, :, start : start + bias.shape[1]]
             pairs += [(weight, place[:, :-1].swapaxes(1, 2)), (bias, place[:, -1])]
         return pairs
@@ -160,8 +160,7 @@ def _work_space(config: Config) -> Work:
     choices = MOVES + STYLES * config.world.agents_seen + 1
     shapes = [(agents, width), (BLOCK, 3 * width), (BLOCK, hidden), (BLOCK, LANES + width)]
     inputs = Inputs(
-        table_rows=np.zeros((BLOCK, config.world.view**2), np.uint32),
-        table_counts=np.zeros(BLOCK, np.int64),
+        tiles=np.zeros((BLOCK, config.world.view**2), np.uint8),
         own=_zeros(BLOCK, FEATURES),
         agents=_zeros(agents, FEATURES),
         starts=np.zeros(BLOCK + 1, np.int64),
