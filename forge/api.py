@@ -107,7 +107,8 @@ def evaluate(
     until every member has ended `episodes` lives. Nothing is written to the run.
     """
     from forge.blade.scripted import SCRIPTS
-    from forge.trinity import Trinity, evaluation, folder, load_config
+    from forge.trinity import evaluation, folder, load_config
+    from forge.trinity.trinity import checked
 
     if ticks is not None and episodes is not None:
         raise InputError("Give either ticks or episodes, not both.")
@@ -124,7 +125,7 @@ def evaluate(
     config = _given(config, {"run": {"seed": seed, "device": device}, "world.maps": maps or None})
     return evaluation.evaluate(
         config,
-        trinity or Trinity(),
+        checked(trinity),
         script=script,
         ticks=_count("ticks", ticks),
         episodes=_count("episodes", episodes),

@@ -113,7 +113,7 @@ def surrogate_gradient(
     objective: Objective, log_ratio: float, advantage: float, statistics: np.ndarray
 ) -> float:
     """The slope of the policy loss in the action's log-probability. Adds to `statistics`."""
-    ratio = math.exp(log_ratio)
+    ratio = math.exp(np.float64(log_ratio))  # As wide as `bounded`, or the two would differ.
     bounded = min(max(ratio, 1 - objective.clip), 1 + objective.clip)
     statistics[0] -= min(ratio * advantage, bounded * advantage)
     statistics[3] += ratio - 1 - log_ratio

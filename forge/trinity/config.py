@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from forge.blade.world import WorldConfig
 from forge.core.errors import InputError, unknown
-from forge.core.settings import Section, setting
+from forge.core.settings import Section, field_types, setting
 from forge.ethyr.workers import BACKENDS
 
 LIMITS = ("updates", "steps", "seconds")
@@ -121,8 +121,10 @@ class Config(Section):
         values, changes = self.flat(), {}
         names = {name.lower(): name for name in values}
         for key, value in flatten(settings):
-            name = names.get(key.strip().lower().replace("-", "_"))
-            if name is None:
+            spelling = key.strip().lower().replace("-", "_")
+            if (name := names.get(spelling)) is None:
+                if spelling in field_types(type(self)):
+                    raise InputError(f"{key} is a section of settings, and cannot be {value!r}.")
                 raise unknown("setting", key, values)
             if name in changes:
                 raise InputError(f"The setting {name} is given twice.")

@@ -15,6 +15,7 @@ from forge.blade.lib import stored_config
 from forge.blade.lib.segments import Log
 from forge.core.errors import InputError, check_version
 from forge.core.files import PathLike, publish
+from forge.ethyr.torch import checkpoint
 from forge.ethyr.torch.save import Saver
 from forge.trinity.config import Config
 
@@ -44,8 +45,11 @@ def open_config(folder: PathLike) -> Config:
     source = run / stored_config.FILE_NAME
     if source.exists():
         settings = stored_config.read(source)
-    elif (settings := Saver(0, run).read_latest()["about"].get("config")) is None:
-        raise InputError(f"{run} has no {stored_config.FILE_NAME}, and its checkpoint no config.")
+    else:
+        saver = Saver(0, run)
+        saved = checkpoint.read(saver.best_path) if saver.holds_best_only() else saver.read_latest()
+        if (settings := saved["about"].get("config")) is None:
+            raise InputError(f"{run} has no {source.name}, and its checkpoint holds no config.")
     try:
         return Config().updated(settings).updated({"MODELDIR": run})
     except InputError as error:

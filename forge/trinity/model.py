@@ -35,6 +35,7 @@ class Model:
             snapshots=config.checkpoint.snapshots,
         )
         self.saver.about = {"rules_version": RULES_VERSION, "config": config.stored()}
+        self.saver.accept = check_rules
         self.init()
         if config.LOAD or config.BEST:
             self.load(config.BEST)
@@ -116,5 +117,4 @@ class Model:
 
     def load(self, best: bool = False) -> None:
         self.saver.load(self.opt, self.params, best)
-        check_rules(self.saver.loaded_about)
         self._measured = None

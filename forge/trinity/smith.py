@@ -20,7 +20,7 @@ from forge.trinity.algorithms import ALGORITHMS, Watch
 from forge.trinity.config import Config
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.stopping import StopRequests
-from forge.trinity.trinity import Trinity
+from forge.trinity.trinity import Trinity, checked
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Native:
     pantheon: Pantheon
 
     def __init__(self, config: Config, args: Any = None, trinity: Trinity | None = None) -> None:
-        self.config, self.args, self.trinity = config, args, trinity or Trinity()
+        self.config, self.args, self.trinity = config, args, checked(trinity)
         self._folder = Path(config.MODELDIR)
 
     def run(self, observer: Observer | None = None) -> None:

@@ -48,6 +48,13 @@ class Trinity:
         return self.sword(config, args, self.god, worker)
 
 
+def checked(trinity: object) -> Trinity:
+    """What the caller gave as a Trinity, or the default one for `None`."""
+    if not isinstance(trinity, Trinity | None):
+        raise InputError(f"trinity must be a Trinity, such as Trinity(god=MyGod), not {trinity!r}.")
+    return trinity or Trinity()
+
+
 def _rehearse(config: Config, worker: int) -> None:
     """A tiny update, by the base classes so that a subclass sees no call that is not real."""
     small = {"NPOP": 1, "run.worlds": worker + 1, "run.workers": worker + 1, "algo.horizon": 2}

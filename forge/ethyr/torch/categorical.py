@@ -1,5 +1,7 @@
 """Actions made of independent choices, with the logits of all of them side by side."""
 
+from itertools import accumulate, pairwise
+
 import torch
 
 
@@ -7,7 +9,8 @@ class MultiCategorical:
     """`logits[..., sum(sizes)]` are minus infinity where a choice is illegal."""
 
     def __init__(self, logits: torch.Tensor, sizes: tuple[int, ...]) -> None:
-        self._log_probs = [part.log_softmax(-1) for part in logits.split(list(sizes), -1)]
+        bounds = pairwise(accumulate(sizes, initial=0))
+        self._log_probs = [logits[..., start:end].log_softmax(-1) for start, end in bounds]
 
     def sample(self, noise: torch.Tensor) -> torch.Tensor:
         """Actions `[..., parts]` from uniform `noise` of that shape, the same on any device."""

@@ -3,6 +3,7 @@
 import io
 import pickle
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,17 @@ from forge.core.files import publish
 
 FORMAT_VERSION = 1
 
+_SEAL_MARK = b"crc32="
+_SEAL_BYTES = len(_SEAL_MARK) + 8
+
 
 def write(path: Path, contents: Mapping[str, Any]) -> None:
     buffer = io.BytesIO()
     torch.save(_map_leaves({"format_version": FORMAT_VERSION, **contents}, _storable), buffer)
+    # The archive ends in an empty comment. Make that a checksum, to cover its headers too.
+    buffer.seek(-2, io.SEEK_END)
+    buffer.write(_SEAL_BYTES.to_bytes(2, "little"))
+    buffer.write(_seal(buffer.getbuffer()))
     publish(path, buffer.getbuffer())
 
 
@@ -26,10 +34,7 @@ def read(path: Path) -> dict[str, Any]:
     """The contents, on the CPU. No code in the file is run."""
     data = path.read_bytes()
     try:
-        # torch does not look at the checksums that it writes.
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if entry := archive.testzip():
-                raise zipfile.BadZipFile(f"bad checksum in {entry}")
+        _verify(data)
         contents = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise DamagedFileError(f"{path} holds more than tensors and plain data.") from error
@@ -43,6 +48,21 @@ def read(path: Path) -> dict[str, Any]:
     if not isinstance(contents.get("params"), torch.Tensor):
         raise DamagedFileError(f"{path} holds no weights.")
     return contents
+
+
+def _seal(data: memoryview) -> bytes:
+    return _SEAL_MARK + b"%08x" % zlib.crc32(data)
+
+
+def _verify(data: bytes) -> None:
+    """torch looks at no checksum. A file that a user saved again has only the archive's own."""
+    if data[-_SEAL_BYTES:].startswith(_SEAL_MARK):
+        if data[-_SEAL_BYTES:] != _seal(memoryview(data)[:-_SEAL_BYTES]):
+            raise zipfile.BadZipFile("bad checksum")
+        return
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if entry := archive.testzip():
+            raise zipfile.BadZipFile(f"bad checksum in {entry}")
 
 
 def with_arrays(tree: Any) -> Any:

@@ -23,11 +23,11 @@ def advantages(
     `rewards` and `ended` are `[T, slots]`. `values` is `[T + 1, slots]`: its last row stands in
     for the rest of the lives that go on. Adding `values[:-1]` gives the returns.
     """
-    carried = discount * ~ended
+    carried = discount * (~ended).to(rewards.dtype)
     errors = rewards + carried * values[1:] - values[:-1]
     estimates = [errors[-1]]
     for tick in reversed(range(len(rewards) - 1)):
-        estimates.append(torch.addcmul(errors[tick], carried[tick], estimates[-1], value=decay))
+        estimates.append(errors[tick] + decay * carried[tick] * estimates[-1])
     return torch.stack(estimates[::-1])
 
 

@@ -34,12 +34,12 @@ def zeroGrads(ann: nn.Module) -> None:
 
 def unflatten(ann: nn.Module, rows: torch.Tensor) -> dict[str, torch.Tensor]:
     """Views of `rows[..., D]`, named and shaped as the module's parameters are."""
-    shapes = {name: parameter.shape for name, parameter in ann.named_parameters()}
-    pieces = rows.split([shape.numel() for shape in shapes.values()], dim=-1)
-    return {
-        name: piece.view((*rows.shape[:-1], *shape))
-        for (name, shape), piece in zip(shapes.items(), pieces, strict=True)
-    }
+    views, start = {}, 0
+    for name, parameter in ann.named_parameters():
+        piece = rows[..., start : start + parameter.numel()]
+        views[name] = piece.view((*rows.shape[:-1], *parameter.shape))
+        start += parameter.numel()
+    return views
 
 
 def _flatten(tensors: list[torch.Tensor]) -> np.ndarray:

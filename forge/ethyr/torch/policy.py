@@ -104,9 +104,10 @@ class ModulePolicy:
         seen = {name: _take(values, grid) for name, values in observations.items()}
         return torch.vmap(one_member)(unflatten(self._module, weights), seen)
 
-    def _split(self, grid: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def _split(self, grid: torch.Tensor) -> list[torch.Tensor]:
         rows = _ROWS_AT_ONCE.get(self._device.type, _ROWS_AT_ONCE["cpu"])
-        return grid.split(max(rows // len(grid), 1), dim=1)
+        width = max(rows // len(grid), 1)
+        return [grid[:, start : start + width] for start in range(0, grid.shape[1], width)]
 
 
 def _lay_out(members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +59,10 @@ class Saver:
         self.best_snapshot: Snapshot | None = None
         self.about: dict[str, Any] = {}
         """Plain data that is written into both files."""
-        self.loaded_about: dict[str, Any] = {}
+        self.accept: Callable[[Mapping[str, Any]], None] = lambda about: None
+        """Is shown a file's `about` before anything is loaded from it, and may raise."""
         self.extra: dict[str, Any] = {}
-        """The `about` and the `extra` that `load` found."""
+        """The rest of the run's state, as `load` found it."""
         self.damage: list[str] = []
         """What was wrong with the checkpoints that `load` passed over."""
         self._sum = self._weight = 0.0
@@ -134,29 +135,37 @@ class Saver:
         Either way the Saver's own count and best score go on from the latest.
         """
         self.damage = []
+        if best and opt is None and self.holds_best_only():
+            return self._restore(checkpoint.read(self.best_path), params, opt, "best")
         latest = self.read_latest()
         tracking = latest["saver"]
         on_disk = self._read_best(latest["epoch"])
         candidates = [saved for saved in (on_disk, tracking["best"]) if saved]
         if best and not candidates:
             raise InputError(f"{self.root} has no best checkpoint yet: no update has been scored.")
-        chosen = candidates[0] if best else latest
-        if chosen["params"].shape != params.shape:
-            raise InputError(
-                f"The {'best' if best else 'latest'} checkpoint in {self.root} holds weights of "
-                f"shape {tuple(chosen['params'].shape)}, but this population has shape "
-                f"{tuple(params.shape)} (members, weights each)."
-            )
-        restore(chosen, params, opt)
+        chosen, name = (candidates[0], "best") if best else (latest, "latest")
+        epoch = self._restore(chosen, params, opt, name)
 
         self.epoch, self.extra = latest["epoch"], checkpoint.with_arrays(latest["extra"])
-        self.loaded_about = latest["about"]
         self._sum, self._weight = tracking["sum"], tracking["weight"]
         self._stale = 0 if best else tracking["stale"]
         self.best_snapshot = tracking["best"]
         self._best_on_disk = on_disk["epoch"] if on_disk else None
         self._owns_files = True
-        return chosen["epoch"]
+        return epoch
+
+    def _restore(
+        self, saved: Snapshot, params: torch.Tensor, opt: ManualOptimizer | None, name: str
+    ) -> int:
+        self.accept(saved.get("about", {}))
+        if saved["params"].shape != params.shape:
+            raise InputError(
+                f"The {name} checkpoint in {self.root} holds weights of shape "
+                f"{tuple(saved['params'].shape)}, but this population has shape "
+                f"{tuple(params.shape)} (members, weights each)."
+            )
+        restore(saved, params, opt)
+        return saved["epoch"]
 
     def read_latest(self) -> dict[str, Any]:
         """The newest checkpoint that is whole. Falling back to an older one gives a warning."""
@@ -199,6 +208,11 @@ class Saver:
 
     def exists(self) -> bool:
         return self.latest_path.exists() or self.best_path.exists() or bool(self._snapshots.paths())
+
+    def holds_best_only(self) -> bool:
+        """Whether the best file was copied out alone. It can be played, but not resumed."""
+        others = self.latest_path.exists() or self._snapshots.paths()
+        return self.best_path.exists() and not others
 
     def check_ownership(self) -> None:
         """Refuse to replace checkpoints that this Saver has neither written nor loaded."""

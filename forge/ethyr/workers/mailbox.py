@@ -1,11 +1,13 @@
 """Messages in shared memory. Only their address goes through a pipe."""
 
 import io
+import marshal
 import mmap
 import os
 import pickle
 import sys
 import tempfile
+import types
 from typing import Any
 
 import cloudpickle
@@ -18,6 +20,8 @@ class _Pickler(cloudpickle.Pickler):
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):  # As an array, its data stays out of band.
             return torch.from_numpy, (value.detach().cpu().numpy(),)
+        if isinstance(value, types.CodeType):  # cloudpickle drops the file name from tracebacks.
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
 
 
