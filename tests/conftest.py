@@ -1,0 +1,34 @@
+import shutil
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.helpers import train_small
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """A finished run of 12 updates. Tests only read it."""
+    return train_small(tmp_path_factory.mktemp("unbroken") / "run", updates=12).path
+
+
+@pytest.fixture
+def trained(unbroken, tmp_path):
+    """A copy of that run, to change."""
+    return shutil.copytree(unbroken, tmp_path / "trained")

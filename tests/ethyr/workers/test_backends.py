@@ -1,0 +1,98 @@
+"""One suite for every backend, then what only processes can do."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from forge.ethyr.workers import BACKENDS, WorkerLostError
+
+
+def worker_class():
+    """A local class travels by value, as one from a script or a notebook does."""
+
+    class Worker:
+        def __init__(self, index):
+            self.index, self.kept = index, None
+
+        def scale(self, values):
+            time.sleep(0.02 * (self.index == 0))
+            return values * (self.index + 1)
+
+        def swap(self, value):
+            previous, self.kept = self.kept, value
+            return previous
+
+        def divide(self):
+            return 1 / (self.index - 1)
+
+        def spin(self):
+            until = time.process_time() + 0.1
+            while time.process_time() < until:
+                pass
+
+        def send_signal(self, number):
+            if self.index == 1:
+                os.kill(os.getpid(), number)
+            return os.getpid()
+
+    return Worker
+
+
+@pytest.fixture(params=list(BACKENDS))
+def workers(request):
+    with BACKENDS[request.param](worker_class(), 2, 60) as pool:
+        yield pool
+
+
+def test_results_come_in_worker_order_at_any_size(workers):
+    for size in (0, 3, 2_000_000, 5):
+        values = np.arange(size)
+        np.testing.assert_equal(workers.call("scale", values), [values, 2 * values])
+
+
+def test_arguments_and_results_outlast_later_calls(workers):
+    workers.call_each("swap", [(np.full(9999, 1),), (np.full(9999, 2),)])
+    first = workers.call("swap", np.zeros(9999, int))
+    workers.call("swap", None)
+    assert [values.sum() for values in first] == [9999, 2 * 9999]
+
+
+def test_an_exception_arrives_with_its_worker_and_traceback(workers):
+    with pytest.raises(ZeroDivisionError) as caught:
+        workers.call("divide")
+    report = str(caught.getrepr(style="native"))
+    assert "Raised in worker 1" in report and "return 1 / (self.index - 1)" in report
+    assert workers.call("scale", 1) == [1, 2]
+
+
+def test_all_cpu_time_is_counted_once(workers):
+    before = time.process_time() + workers.cpu_seconds
+    workers.call("spin")
+    assert 0.2 <= time.process_time() + workers.cpu_seconds - before < 0.39
+
+
+@pytest.mark.parametrize("backend", BACKENDS.values())
+def test_a_failed_start_is_raised_and_leaves_no_process(backend):
+    before = psutil.Process().children()
+    with pytest.raises(ZeroDivisionError):
+        backend(lambda index: 1 / index, 2, 60)
+    assert psutil.Process().children() == before
+
+
+@pytest.mark.parametrize(
+    ("number", "message"),
+    [
+        (signal.SIGKILL, "Worker 1 was killed by signal 9"),
+        (signal.SIGSTOP, "Worker 1 did not answer"),
+    ],
+)
+def test_a_dead_or_hung_process_is_reported_and_all_are_ended(number, message):
+    with BACKENDS["process"](worker_class(), 2, 2) as pool:
+        pids = pool.call("send_signal", signal.SIGTERM)  # It is meant for the trainer.
+        with pytest.raises(WorkerLostError, match=message):
+            pool.call("send_signal", number)
+    assert not any(map(psutil.pid_exists, pids))
