@@ -1,0 +1,34 @@
+"""Whether going back to the best helps `forage` and `combat`: lifetime on unseen maps."""
+
+import argparse
+
+from common import run_forge, scratch
+
+import forge
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", default="30e6")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--reset-tol", default=16, help="The default, 256, needs far longer runs.")
+    args = parser.parse_args()
+    print("| Recipe | Rollback | Lifetime by seed | Rollbacks by seed |\n|---|---|---|---|")
+    for recipe in ("forage", "combat"):
+        for rollback in ("off", "on"):
+            flags = ["--steps", args.steps, "--workers", 1, "--no-progress"]
+            flags += [f"--set=checkpoint.rollback={rollback}"]
+            flags += [f"--set=checkpoint.reset_tol={args.reset_tol}"]
+            scores, counts = [], []
+            for seed in range(args.seeds):
+                with scratch() as folder:
+                    run_forge("train", recipe, "--run", folder, "--seed", seed, *flags)
+                    scores.append(f"{run_forge('eval', folder)['score']:.1f}")
+                    counts.append(str(forge.load_run(folder).updates.rollback.sum()))
+            print(
+                f"| {recipe} | {rollback} | {', '.join(scores)} | {', '.join(counts)} |", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()
