@@ -1,7 +1,16 @@
 """Population reinforcement learning and neuroevolution on one parameter tensor."""
 
-from forge.api import evaluate, load_run, resume, status, train
+from forge.api import evaluate, load_policy, load_run, resume, status, train
 from forge.core.errors import ForgeError, InputError
 
 __version__ = "0.1.0"
-__all__ = ["ForgeError", "InputError", "evaluate", "load_run", "resume", "status", "train"]
+__all__ = [
+    "ForgeError",
+    "InputError",
+    "evaluate",
+    "load_policy",
+    "load_run",
+    "resume",
+    "status",
+    "train",
+]

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,13 +17,16 @@ from forge.core.settings import to_number
 if TYPE_CHECKING:
     from forge.embyr.run import Run
     from forge.trinity import Config, Trinity
+    from forge.trinity.actor import Actor
 
+OwnCode = str | Callable[..., Any] | None
+Assign = Callable[[Any, int], int] | None
 
 _SCRIPTED = "scripted:"
 
 
 def train(
-    recipe: PathLike | Config = "forage",
+    recipe: PathLike | Config | None = None,
     *,
     run: PathLike | None = None,
     seed: int | None = None,
@@ -36,6 +39,9 @@ def train(
     backend: str | None = None,
     device: str | None = None,
     settings: Mapping[str, Any] | None = None,
+    env: OwnCode = None,
+    network: OwnCode = None,
+    assign: Assign = None,
     trinity: Trinity | None = None,
     progress: bool = True,
 ) -> Run:
@@ -43,11 +49,23 @@ def train(
 
     `run` is its folder, by default a new one under `logs/`. `settings` changes any setting, as
     in `{"optim.lr": 0.01}`. Without a limit, training goes on until it is interrupted.
+
+    `env` is `"gym:ID"`, or makes an environment. `network` makes a module from an observation
+    and an action space. Either may be `"module:callable"`. `assign(agent, world)` gives a
+    PettingZoo agent its member. With no recipe, `forage` is used, or `general` for another `env`.
     """
     from forge.trinity import Config, load_config
+    from forge.trinity.recipes import default_recipe
 
-    config = recipe if isinstance(recipe, Config) else load_config(recipe)
+    if isinstance(recipe, Config):
+        config = recipe
+    else:
+        named = {k: v for k, v in _flat(settings).items() if k.strip().lower() == "env.id"}
+        base = default_recipe(Config().updated(named).using(env))
+        recipe = base if recipe is None else recipe
+        config = load_config(recipe, base if env or named else None)
     config = _limited(config, updates, steps, seconds).updated(settings or {})
+    config = config.using(env, network, assign)
     options = {"seed": seed, "workers": workers, "backend": backend, "device": device}
     config = _given(config, {"NPOP": members, "algo": {"name": algo}, "run": options})
     if run is None and config.MODELDIR == Config().MODELDIR:
@@ -67,16 +85,20 @@ def resume(
     workers: int | None = None,
     backend: str | None = None,
     device: str | None = None,
+    env: OwnCode = None,
+    network: OwnCode = None,
+    assign: Assign = None,
     trinity: Trinity | None = None,
     progress: bool = True,
 ) -> Run:
     """Continue a run from its latest checkpoint, or from the weights and optimiser of its best.
 
-    `updates` and `steps` are totals for the run. With no limit given, the last ones apply.
+    `updates` and `steps` are totals for the run. With no limit given, the last ones apply. A
+    run holds no code: give it your own `env`, `network`, `assign` or `trinity` again.
     """
     from forge.trinity.folder import open_config
 
-    config = _limited(open_config(run), updates, steps, seconds)
+    config = _limited(open_config(run), updates, steps, seconds).using(env, network, assign)
     options = {"workers": workers, "backend": backend, "device": device}
     return _run(_given(config, {"LOAD": True, "BEST": best, "run": options}), trinity, progress)
 
@@ -99,15 +121,19 @@ def evaluate(
     seed: int = 0,
     device: str = "cpu",
     settings: Mapping[str, Any] | None = None,
+    env: OwnCode = None,
+    network: OwnCode = None,
+    assign: Assign = None,
     trinity: Trinity | None = None,
 ) -> dict[str, Any]:
-    """Play a run's members together, or `"scripted:NAME"`, and return their lifetimes.
+    """Play a run's members together, or `"scripted:NAME"`, and return their scores.
 
-    The worlds use the `maps` files, or else terrain that no run trains on. They last `ticks`, or
-    until every member has ended `episodes` lives. Nothing is written to the run.
+    Survival worlds use the `maps` files, or else terrain that no run trains on. Worlds last
+    `ticks`, or until every member has ended `episodes` lives. Nothing is written to the run.
     """
     from forge.blade.scripted import SCRIPTS
     from forge.trinity import evaluation, folder, load_config
+    from forge.trinity.config import SURVIVAL
     from forge.trinity.trinity import checked
 
     if ticks is not None and episodes is not None:
@@ -121,7 +147,9 @@ def evaluate(
         config = folder.open_config(run).updated({"LOAD": True, "BEST": best})
     if maps is not None and not isinstance(maps, str | os.PathLike):
         maps = list(maps)
-    config = config.updated({"world.maps": ()}).updated(settings or {})
+    config = config.updated({"world.maps": ()}).updated(settings or {}).using(env, network, assign)
+    if script and config.env.id != SURVIVAL:
+        raise InputError("Scripted agents play the survival world only.")
     config = _given(config, {"run": {"seed": seed, "device": device}, "world.maps": maps or None})
     return evaluation.evaluate(
         config,
@@ -131,6 +159,22 @@ def evaluate(
         episodes=_count("episodes", episodes),
         greedy=greedy,
     )
+
+
+def load_policy(
+    run: PathLike,
+    member: int = 0,
+    *,
+    best: bool = False,
+    network: OwnCode = None,
+    greedy: bool = False,
+    seed: int = 0,
+) -> Actor:
+    """One member of a run, or of a checkpoint file, as a function from observation to action."""
+    from forge.trinity import actor
+
+    member = to_number("member", member, int)
+    return actor.load(Path(run).expanduser(), member, best, network, greedy, seed)
 
 
 def load_run(run: PathLike) -> Run:
@@ -143,6 +187,7 @@ def load_run(run: PathLike) -> Run:
 def _run(config: Config, trinity: Trinity | None, progress: bool) -> Run:
     from forge.embyr.progress import Progress
     from forge.ethyr.torch.device import gpu_present
+    from forge.trinity.config import SURVIVAL
     from forge.trinity.smith import Native
 
     if config.TEST:
@@ -150,15 +195,20 @@ def _run(config: Config, trinity: Trinity | None, progress: bool) -> Run:
     title = f"Training in {config.MODELDIR}. Ctrl-C saves and stops."
     if config.run.device == "cpu" and gpu_present():
         title += "\nThere is a GPU here: --device cuda would use it."
-    with Progress(title) if progress else contextlib.nullcontext() as display:
+    measure = "lifetime" if config.env.id == SURVIVAL else "score"
+    with Progress(title, measure) if progress else contextlib.nullcontext() as display:
         Native(config, None, trinity).run(display)
     return load_run(config.MODELDIR)
 
 
 def _given(config: Config, options: Mapping[str, Any]) -> Config:
+    return config.updated({k: value for k, value in _flat(options).items() if value is not None})
+
+
+def _flat(settings: Mapping[str, Any] | None) -> dict[str, Any]:
     from forge.trinity.config import flatten
 
-    return config.updated({name: value for name, value in flatten(options) if value is not None})
+    return dict(flatten(settings or {}))
 
 
 def _limited(config: Config, updates: Any, steps: Any, seconds: Any) -> Config:

@@ -28,14 +28,20 @@ class Step(NamedTuple):
 class Env(Protocol):
     """Several worlds with the same number of slots, each slot empty or holding one agent.
 
-    Slot `s` belongs to world `worlds[s // (slots // len(worlds))]`. A slot whose agent died
+    Slot `s` belongs to world `worlds[s // seats]`. A slot whose agent died
     stays empty until the next tick, so one that was truncated can still be observed.
     """
 
     worlds: range
     """The worlds' numbers in the whole run."""
-    action_sizes: tuple[int, ...]
-    """The number of choices in each part of an action."""
+    seats: int
+    """The slots in each world."""
+    births: int
+    """The most agents that God may add to a world in one tick."""
+    observation_space: Any
+    """One agent's, as a Gymnasium space. `observe` gives an array for each of its leaves."""
+    action_space: Any
+    """One agent's. `step` takes each action flattened, and choices count from 0."""
 
     @property
     def member(self) -> np.ndarray:
@@ -51,7 +57,7 @@ class Env(Protocol):
         """Play `actions[slots, parts]`, and add an agent for each member in `births[worlds, n]`."""
 
     def ended_lives(self) -> Columns:
-        """A row for each life that the last tick ended."""
+        """The member, world, lifetime and summed reward of each life that the last tick ended."""
 
     def living(self) -> Columns:
         """The member, world and age of each living agent."""
@@ -59,5 +65,5 @@ class Env(Protocol):
     def state_dict(self) -> list[dict[str, Any]]:
         """Each world's whole state, random state included, as arrays and plain data."""
 
-    def load_state_dict(self, state: list[dict[str, Any]]) -> None:
-        """Continue from `state_dict()`. It takes the place of `reset`."""
+    def load_state_dict(self, state: list[dict[str, Any]]) -> str | None:
+        """Continue from `state_dict()`, in place of `reset`; or start anew, and say why."""

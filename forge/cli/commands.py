@@ -31,15 +31,15 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("recipe", default="forage", metavar="[RECIPE | FILE.toml]")
+@click.argument("recipe", required=False, metavar="[RECIPE | FILE.toml]")
 @click.option("--run", metavar="DIR", help="The run's folder. Default: a new one in logs/.")
 @click.option("--seed", metavar="N", help="The seed of every random stream.")
 @click.option("--members", metavar="P", help="Members of the population.")
 @click.option("--algo", metavar="NAME", help="pg or ppo.")
 @options.settings
 @options.training
-def train(recipe: str, as_json: bool, **flags: Any) -> None:
-    """Start a run: forage (the default), combat, classic, or your own file."""
+def train(recipe: str | None, as_json: bool, **flags: Any) -> None:
+    """Start a run: forage (the default), combat, classic, cartpole and others, or a file."""
     _show(api.status(api.train(recipe, **flags)), as_json)
 
 
@@ -64,13 +64,13 @@ def status(run: str, as_json: bool) -> None:
 @click.argument("run", metavar="DIR")
 @options.best
 @click.option("--maps", multiple=True, metavar="FILE...", help="Default: unseen, generated maps.")
-@click.option("--ticks", metavar="N", help="Ticks to play in each world. Default: 2000.")
-@click.option("--episodes", metavar="N", help="Or play until each member has ended N lives.")
+@click.option("--ticks", metavar="N", help="Ticks to play. Default: 2000 in the survival world.")
+@click.option("--episodes", metavar="N", help="Or lives for each member. Default elsewhere: 100.")
 @click.option("--greedy", is_flag=True, help="Take the likeliest action, and do not sample.")
 @click.option("--seed", default="0", metavar="N", help="The seed of the maps and the luck.")
 @click.option("--device", default="cpu", metavar="DEV", help="cpu, cuda or cuda:N.")
 @options.settings
-@options.trinity
+@options.own_code
 @options.as_json
 def evaluate(run: str, as_json: bool, **flags: Any) -> None:
     """Score a run's members together. DIR may also be scripted:NAME."""

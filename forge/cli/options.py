@@ -1,8 +1,5 @@
 """Flags that commands share. Values stay text: the config converts and checks them."""
 
-import importlib
-import os
-import sys
 import tomllib
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +7,7 @@ from typing import Any
 import click
 
 from forge.core.errors import InputError
+from forge.core.imports import follow
 
 
 def _parse_settings(context: click.Context, flag: click.Parameter, pairs: tuple[str, ...]) -> Any:
@@ -18,14 +16,15 @@ def _parse_settings(context: click.Context, flag: click.Parameter, pairs: tuple[
         key, equals, text = (part.strip() for part in pair.lstrip("\ufeff").partition("="))
         if not equals:
             raise InputError(f"--set takes section.key=value, not {pair!r}.")
-        settings[key.lower()] = _parse_value(text)
+        if key.lower().startswith("env.kwargs"):
+            settings[key] = _parse_value(text.lower() if text in ("True", "False") else text)
+        else:  # The config knows each setting's type, so only lists and quotes are parsed here.
+            settings[key.lower()] = _parse_value(text) if text.startswith(("[", '"', "'")) else text
     return settings
 
 
 def _parse_value(text: str) -> Any:
-    """Quoted text and lists are TOML, and a list of plain paths may leave out the quotes."""
-    if not text.startswith(("[", '"', "'")):
-        return text
+    """A TOML value. Text, and the items of a list of it, may leave out the quotes."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
@@ -35,14 +34,7 @@ def _parse_value(text: str) -> Any:
 
 
 def _import_trinity(context: click.Context, flag: click.Parameter, path: str | None) -> Any:
-    if path is None:
-        return None
-    module, _, name = path.partition(":")
-    sys.path.append(os.curdir)
-    try:
-        return getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"--trinity takes MODULE:NAME, and {path!r} failed: {error}") from None
+    return None if path is None else follow(path, "trinity")
 
 
 def _combine(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -64,8 +56,12 @@ settings = click.option(
     callback=_parse_settings,
     help="Change any setting. May be repeated.",
 )
-trinity = click.option(
-    "--trinity", metavar="MODULE:NAME", callback=_import_trinity, help="A Trinity of your own."
+own_code = _combine(
+    click.option("--env", metavar="SPEC", help="gym:ID, or MODULE:CALLABLE that makes one."),
+    click.option("--network", metavar="MODULE:CALLABLE", help="Makes a network of your own."),
+    click.option(
+        "--trinity", metavar="MODULE:NAME", callback=_import_trinity, help="A Trinity of your own."
+    ),
 )
 training = _combine(
     click.option("--updates", metavar="N", help="Stop at this many updates in all."),
@@ -75,7 +71,7 @@ training = _combine(
     click.option("--backend", metavar="inline|process", help="Where the workers run."),
     click.option("--device", metavar="DEV", help="cpu, cuda or cuda:N."),
     click.option("--progress/--no-progress", default=True, help="Show progress as it trains."),
-    trinity,
+    own_code,
     as_json,
 )
 

@@ -16,6 +16,7 @@ from forge.core.errors import InputError, unknown
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 _LARGEST = 2**63 - 1
+_type_hints = functools.cache(typing.get_type_hints)
 
 
 def setting(
@@ -28,6 +29,8 @@ def setting(
 ) -> Any:
     """A dataclass field with its description, and inclusive bounds or a list of choices."""
     limits = {"doc": doc, "low": low, "high": high, "choices": choices}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=limits, hash=False)
     return dataclasses.field(default=default, metadata=limits)
 
 
@@ -38,17 +41,17 @@ class Section:
     section: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
+        kinds = field_types(type(self))
         for field in dataclasses.fields(self):
             name = f"{self.section}.{field.name}".lstrip(".")
-            value = _convert(name, getattr(self, field.name), field_types(type(self))[field.name])
+            value = _convert(name, getattr(self, field.name), kinds[field.name])
             if value is not None and field.metadata:
                 value = _check_limits(name, value, field.metadata)
             object.__setattr__(self, field.name, value)
 
 
-@functools.cache
 def field_types(section: type) -> dict[str, Any]:
-    hints = typing.get_type_hints(section)
+    hints = _type_hints(section)
     return {field.name: hints[field.name] for field in dataclasses.fields(section)}
 
 
@@ -60,8 +63,14 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
     if typing.get_origin(kind) is tuple:
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(name, item, str) for item in items)
+    if typing.get_origin(kind) is dict:
+        if not isinstance(value, Mapping):
+            raise InputError(f"{name} must be a table of names and values, not {value!r}.")
+        return _plain(name, value)
     if issubclass(kind, Section):
         return _to_section(name, value, kind)
+    if dataclasses.is_dataclass(kind):
+        return value
     if kind is bool:
         if (word := str(value).strip().lower()) in _BOOLEANS:
             return _BOOLEANS[word]
@@ -71,6 +80,19 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
             return os.fspath(value)
         raise InputError(f"{name} must be text, not {value!r}.")
     return to_number(name, value, kind)
+
+
+def _plain(name: str, value: Any) -> Any:
+    """A copy that TOML can hold."""
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _plain(f"{name}.{key}", item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(name, item) for item in value]
+    if isinstance(value, bool | str):
+        return value
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    raise InputError(f"{name} must be a number, text, a boolean, a list or a table, not {value!r}.")
 
 
 def _to_section(name: str, value: Any, kind: type[Section]) -> Section:

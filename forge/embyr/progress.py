@@ -20,8 +20,9 @@ _BAR_WIDTH = 40
 class Progress:
     """A live table at a terminal or in a notebook; elsewhere, a line every few seconds."""
 
-    def __init__(self, title: str) -> None:
-        self._title = title
+    def __init__(self, title: str, measure: str) -> None:
+        self._title, self._measure = title, measure
+        self._scores: dict[str, Any] = {}
         self._console = Console(stderr=True, highlight=False, markup=False)
         interactive = self._console.is_interactive or self._console.is_jupyter
         self._live = Live(console=self._console, auto_refresh=False) if interactive else None
@@ -34,7 +35,10 @@ class Progress:
     def __call__(self, row: Mapping[str, Any]) -> None:
         if self._shown_at == -math.inf:
             self._console.print(self._title, soft_wrap=True)
-        self._unshown = row
+        for name in ("score", "member_scores"):  # They are NaN when no episode has ended.
+            known = self._scores.get(name, np.nan)
+            self._scores[name] = np.where(np.isnan(row[name]), known, row[name])
+        self._unshown = row = {**row, **self._scores}
         if time.monotonic() - self._shown_at >= (_REDRAW_SECONDS if self._live else _LINE_SECONDS):
             self._show(row)
 
@@ -46,27 +50,29 @@ class Progress:
 
     def _show(self, row: Mapping[str, Any]) -> None:
         self._shown_at, self._unshown = time.monotonic(), None
+        line = _line(row, self._measure)
         if self._live:
             self._live.start()
-            self._live.update(Group(Text(_line(row), style="bold"), _members(row)), refresh=True)
+            self._live.update(Group(Text(line, style="bold"), _members(row)), refresh=True)
         else:
-            self._console.print(_line(row), soft_wrap=True)
+            self._console.print(line, soft_wrap=True)
 
 
-def _line(row: Mapping[str, Any]) -> str:
+def _line(row: Mapping[str, Any], measure: str) -> str:
     return (
-        f"update {row['update']}  {row['seconds']:.0f} s  lifetime {row['score']:.1f} "
-        f"(best {row['best_score']:.1f})  {row['agent_steps'] / 1e6:.1f}M steps  "
+        f"update {row['update']}  {row['seconds']:.0f} s  {measure} {row['score']:.1f} "
+        f"(best {row['best_score']:.1f})  {row['agent_steps']:,} steps  "
         f"{row['steps_per_second']:,.0f}/s"
     )
 
 
 def _members(row: Mapping[str, Any]) -> Table:
-    scores = np.asarray(row.get("member_scores", ()))
+    scores = row["member_scores"]
+    lengths = np.nan_to_num(scores - np.nanmin(scores, initial=0))
     table = Table.grid(padding=(0, 2))
     table.add_column()
     table.add_column(justify="right")
     for member in sorted(np.argsort(-scores)[:_MOST_MEMBERS]):
-        bar = "━" * round(_BAR_WIDTH * scores[member] / max(scores.max(), 1))
+        bar = "━" * round(_BAR_WIDTH * lengths[member] / (lengths.max() or 1))
         table.add_row(f"member {member}", f"{scores[member]:.1f}", Text(bar, style="cyan"))
     return table

@@ -1,16 +1,19 @@
 """Every setting of a run. The defaults are the `classic` recipe's."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from forge.blade.world import WorldConfig
 from forge.core.errors import InputError, unknown
+from forge.core.imports import name_of
 from forge.core.settings import Section, field_types, setting
 from forge.ethyr.workers import BACKENDS
 
 LIMITS = ("updates", "steps", "seconds")
+SURVIVAL = "survival"
+KWARGS = "env.kwargs"
 
 # These say where a run is and how to open it. They are not part of the experiment, nor stored.
 _LAUNCH_ONLY = ("MODELDIR", "LOAD", "BEST", "TEST")
@@ -35,12 +38,29 @@ class RunConfig(Section):
 
 
 @dataclass(frozen=True)
+class EnvConfig(Section):
+    section = "env"
+
+    id: str = setting(SURVIVAL, "`survival`, `gym:ID` or `module:callable`")
+    kwargs: dict[str, Any] = setting({}, "Keyword arguments for it")  # noqa: RUF009
+    vector: bool = setting(True, "Use a Gymnasium id's native vector form, if it has one")
+    slots: int | None = setting(None, "PettingZoo: most agents in a world at once", low=1)
+    assign: str = setting(
+        "turn", "How agents get members; `own` is your function", choices=("turn", "team", "own")
+    )
+    normalize_observations: bool = setting(True, "Standardise each Box, except for `ANN`")
+    normalize_rewards: bool = setting(True, "Scale rewards, except in the survival world")
+
+
+@dataclass(frozen=True)
 class NetworkConfig(Section):
     section = "network"
 
-    embedding: int = setting(32, "Width of the view's, own and neighbours' codes", low=1, high=4096)
-    hidden: int = setting(64, "Width of the hidden layer", low=1, high=16384)
-    compiled: bool = setting(True, "Use the CPU kernels, if both widths are multiples of 32")
+    id: str = setting("auto", "`auto` chooses from the spaces; `module:callable` is your own")
+    recurrent: bool = setting(False, "`auto`: add a GRU")
+    embedding: int = setting(32, "`ANN`: width of each input's code", low=1, high=4096)
+    hidden: int = setting(64, "Width of the hidden layers", low=1, high=16384)
+    compiled: bool = setting(True, "`ANN`: use the kernels, if widths are multiples of 32")
 
 
 @dataclass(frozen=True)
@@ -52,6 +72,7 @@ class AlgoConfig(Section):
     discount: float = setting(0.99, "Discount per tick", low=0, high=1)
     value_weight: float = setting(0.25, "Weight of the value loss", low=0)
     entropy: float = setting(0.01, "Weight of the entropy bonus", low=0)
+    sequence: int = setting(16, "Ticks that a recurrent network's gradient flows back", low=1)
     gae_lambda: float = setting(0.9, "`ppo`: decay of the advantage estimate", low=0, high=1)
     clip: float = setting(0.2, "`ppo`: how far a probability's ratio may move from 1", low=0)
     epochs: int = setting(1, "`ppo`: passes over each rollout", low=1)
@@ -93,6 +114,17 @@ class CheckpointConfig(Section):
 
 
 @dataclass(frozen=True)
+class Code:
+    """The user's own objects. A run stores their names, and never the objects."""
+
+    env: Callable[..., Any] | None = None
+    network: Callable[..., Any] | None = None
+    assign: Callable[[Any, int], int] | None = None
+    vouched: frozenset[str] | None = None
+    """The import paths that may be followed. `None` is all, for a config that the user wrote."""
+
+
+@dataclass(frozen=True)
 class Config(Section):
     """A section may be given as a mapping: `Config(NPOP=4, world={"combat": True})`."""
 
@@ -104,11 +136,13 @@ class Config(Section):
     TEST: bool = setting(False, "Play on held-out worlds, with no optimiser, and write nothing")
 
     run: RunConfig = field(default_factory=RunConfig)
+    env: EnvConfig = field(default_factory=EnvConfig)
     world: WorldConfig = field(default_factory=WorldConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     algo: AlgoConfig = field(default_factory=AlgoConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    code: Code = field(default=Code(), compare=False, repr=False)
 
     @property
     def backend(self) -> str:
@@ -122,18 +156,46 @@ class Config(Section):
         names = {name.lower(): name for name in values}
         for key, value in flatten(settings):
             spelling = key.strip().lower().replace("-", "_")
+            if spelling == KWARGS and isinstance(value, Mapping):
+                values[KWARGS] = {**values[KWARGS], **value}
+                continue
+            if spelling.startswith(f"{KWARGS}."):  # These names are the environment's, as typed.
+                values[KWARGS] = _with(values[KWARGS], key.strip().split(".")[2:], value)
+                continue
             if (name := names.get(spelling)) is None:
-                if spelling in field_types(type(self)):
+                if spelling in _SECTIONS:
                     raise InputError(f"{key} is a section of settings, and cannot be {value!r}.")
                 raise unknown("setting", key, values)
             if name in changes:
                 raise InputError(f"The setting {name} is given twice.")
             changes[name] = value
-        return type(self)(**_nest(values | changes))
+        return type(self)(**_nest(values | changes), code=self.code)
+
+    def using(self, env: Any = None, network: Any = None, assign: Any = None) -> Self:
+        """A copy with the user's own code: each a callable or, for the first two, a name."""
+        config, code = self, self.code
+        for role, given in {"env": env, "network": network, "assign": assign}.items():
+            if isinstance(given, str) and role != "assign":
+                config = config.updated({f"{role}.id": given.strip()})
+                vouched = None if code.vouched is None else code.vouched | {given.strip()}
+                code = dataclasses.replace(code, vouched=vouched, **{role: None})
+            elif callable(given):
+                name = {"env.assign": "own"} if role == "assign" else {f"{role}.id": name_of(given)}
+                config, code = config.updated(name), dataclasses.replace(code, **{role: given})
+            elif given is not None:
+                raise InputError(
+                    f"{role} must be a function or class that makes one, not {given!r}."
+                )
+        return dataclasses.replace(config, code=code)
+
+    def from_a_stranger(self) -> Self:
+        """A copy whose import paths are not followed until they are given again, to `using`."""
+        return dataclasses.replace(self, code=Code(vouched=frozenset()))
 
     def flat(self) -> dict[str, Any]:
         """Every setting, by its dotted name."""
-        return dict(flatten(dataclasses.asdict(self)))
+        values = {name: getattr(self, name) for name in field_types(Config) if name != "code"}
+        return dict(flatten(values | {name: vars(values[name]) for name in _SECTIONS}))
 
     def stored(self) -> dict[str, Any]:
         """The plain, nested form that a run keeps. `Config().updated(...)` restores it."""
@@ -146,12 +208,20 @@ class Config(Section):
         )
 
 
+_SECTIONS = [name for name, kind in field_types(Config).items() if issubclass(kind, Section)]
+
+
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and f"{prefix}{key}".lower() != KWARGS:
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def _with(table: Any, path: list[str], value: Any) -> Any:
+    table = table if isinstance(table, Mapping) else {}
+    return {**table, path[0]: _with(table.get(path[0]), path[1:], value)} if path else value
 
 
 def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:

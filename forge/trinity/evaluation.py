@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from forge.blade.env import Observations
-from forge.blade.lib.log import deaths_by_member, lifetime_score
+from forge.blade.env import Columns, Observations
+from forge.blade.lib import tables
+from forge.blade.lib.log import deaths_by_member, lifetime_score, mean_returns
 from forge.blade.scripted import Script
 from forge.ethyr.torch.rollout import Decision
 from forge.trinity import handover, preflight, seats
@@ -16,12 +17,14 @@ from forge.trinity.config import Config
 from forge.trinity.model import Model
 from forge.trinity.smith import one_thread
 from forge.trinity.sword import Sword
+from forge.trinity.task import Task
 from forge.trinity.trinity import Trinity
 
 logger = logging.getLogger(__name__)
 
 TICKS = 2000
-_WORLDS = 16
+EPISODES = 100
+_WORLDS, _MOST_WORLDS = 16, 64
 _TICKS_AT_ONCE = 100
 _MOST_TICKS_FOR_EPISODES = 20_000
 
@@ -44,48 +47,101 @@ def evaluate(
     greedy: bool,
 ) -> dict[str, Any]:
     """Play the weights that `config` loads, or else `script`. It writes nothing."""
-    config = _with_enough_worlds(config.updated({"TEST": True, "run.workers": 1}))
+    config = config.updated({"TEST": True, "run.workers": 1})
+    task = Task.of(config)
+    if not (task.survival or ticks):
+        episodes = episodes or EPISODES
+    config = config.updated({"run.worlds": _enough_worlds(task, episodes)})
     preflight.check(config)
+    sword: Sword
     if script:
-        sword: Sword = _ScriptedSword(config, None, trinity.god)
-        sword.script = script  # type: ignore[attr-defined]
+        sword = _ScriptedSword(config, None, trinity.god)
+        sword.script = script
     else:
         model = Model(config)
         handover.check_classes(trinity, model.saver.extra.get("runner", {}), ("god", "sword"))
         sword = trinity.sword(config, None, trinity.god)
-        sword.recvUpdate(model.params)
+        sword.load(model.params, model.moments)
     sword.greedy = greedy
     sword.start()
 
     limit = ticks or (_MOST_TICKS_FOR_EPISODES if episodes else TICKS)
-    steps, deaths, played = np.zeros(config.NPOP, int), np.zeros(config.NPOP, int), 0
     with one_thread():
-        while played < limit and not (episodes and deaths.min() >= episodes):
-            stretch = min(_TICKS_AT_ONCE, limit - played)
-            sword.play(stretch)
-            lives, info = sword.take_tally()
-            steps += info["steps"]
-            deaths += deaths_by_member(lives, config.NPOP)
-            played += stretch
-    if episodes and deaths.min() < episodes:
-        logger.warning("After %d ticks a member had ended only %d lives.", played, deaths.min())
-
-    scores = lifetime_score(steps, deaths)
+        result = (_lifetimes if task.survival else _returns)(sword, limit, episodes)
+    scores = np.asarray(result["members"], float)
     return {
-        "score": float(lifetime_score(steps.sum(), deaths.sum())),
-        "members": scores.tolist(),
-        "best_member": int(scores.argmax()),
-        "agent_steps": int(steps.sum()),
-        "lives": int(deaths.sum()),
-        "ticks": played,
+        **result,
+        "score": None if math.isnan(result["score"]) else float(result["score"]),
+        "members": [None if math.isnan(score) else score for score in scores.tolist()],
+        "best_member": None if np.isnan(scores).all() else int(np.nanargmax(scores)),
         "worlds": config.run.worlds,
     }
 
 
-def _with_enough_worlds(config: Config) -> Config:
+def _lifetimes(sword: Sword, limit: int, episodes: int | None) -> dict[str, Any]:
+    members, played = sword.config.NPOP, 0
+    steps, deaths = np.zeros((2, members), int)
+    while played < limit and not (episodes and deaths.min() >= episodes):
+        stretch = min(_TICKS_AT_ONCE, limit - played)
+        sword.play(stretch)
+        lives, info = sword.take_tally()
+        steps += info["steps"]
+        deaths += deaths_by_member(lives, members)
+        played += stretch
+    if episodes and deaths.min() < episodes:
+        logger.warning("After %d ticks a member had ended only %d lives.", played, deaths.min())
+    return {
+        "score": lifetime_score(steps.sum(), deaths.sum()),
+        "members": lifetime_score(steps, deaths),
+        "agent_steps": int(steps.sum()),
+        "lives": int(deaths.sum()),
+        "ticks": played,
+    }
+
+
+def _returns(sword: Sword, limit: int, episodes: int | None) -> dict[str, Any]:
+    """Each member's first lives to begin are scored, as the first to end are the short ones."""
+    members, worlds = sword.config.NPOP, sword.config.run.worlds
+    lives: Columns = {}
+    steps, played, finished = 0, 0, False
+    while played < limit and not finished:
+        sword.play(1)
+        played += 1
+        ended, info = sword.take_tally()
+        steps += int(info["steps"].sum())
+        if not tables.length(ended):
+            continue
+        ended["order"] = (played - ended["lifetime"]) * worlds + ended["world"]
+        lives = tables.concatenate([lives, ended])
+        if episodes:
+            lives, last = _earliest(lives, members, episodes)
+            living = sword.living()
+            order = (played - living["age"]) * worlds + living["world"]
+            short = np.isinf(last[lives["member"]]).any()
+            finished = not (short or (order <= last[living["member"]]).any())
+    if episodes and not finished:
+        logger.warning("After %d ticks, fewer than %d episodes each had ended.", played, episodes)
+    score, scores = mean_returns(lives, members)
+    counts = {"agent_steps": steps, "lives": tables.length(lives), "ticks": played}
+    return {"score": score, "members": scores, **counts}
+
+
+def _earliest(lives: Columns, members: int, count: int) -> tuple[Columns, np.ndarray]:
+    """Each member's first `count` lives by `order`, and the order of its last if it has as many."""
+    last = np.full(members, np.inf)
+    for member in np.flatnonzero(deaths_by_member(lives, members) >= count):
+        last[member] = np.sort(lives["order"][lives["member"] == member])[count - 1]
+    kept = lives["order"] <= last[lives["member"]]
+    return {name: column[kept] for name, column in lives.items()}, last
+
+
+def _enough_worlds(task: Task, episodes: int | None) -> int:
     """Each map is used equally often, and every member has a seat."""
-    maps = len(config.world.maps) or 1
+    config = task.config
+    if not task.survival:
+        return config.NPOP * min(episodes or _MOST_WORLDS, math.ceil(_MOST_WORLDS / config.NPOP))
+    maps, world = len(config.world.maps) or 1, config.world
     config = config.updated({"run.worlds": math.ceil(_WORLDS / maps) * maps})
-    while seats.caps(config).sum() < config.NPOP:
+    while seats.caps(config, world.agents, world.random_cap).sum() < config.NPOP:
         config = config.updated({"run.worlds": 2 * config.run.worlds})
-    return config
+    return config.run.worlds

@@ -20,6 +20,7 @@ from forge.ethyr.torch.save import Saver
 from forge.trinity.config import Config
 
 _PACKAGES = ("forge-pantheon", "torch", "numpy", "numba", "h5py", "gymnasium", "opensimplex")
+_SHOWN = ("agents", "view", "agents_seen", "regrowth", "combat")
 
 
 def has_progress(run: Path) -> bool:
@@ -51,7 +52,7 @@ def open_config(folder: PathLike) -> Config:
         if (settings := saved["about"].get("config")) is None:
             raise InputError(f"{run} has no {source.name}, and its checkpoint holds no config.")
     try:
-        return Config().updated(settings).updated({"MODELDIR": run})
+        return Config().updated(settings).updated({"MODELDIR": run}).from_a_stranger()
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
 
@@ -102,10 +103,13 @@ def status(folder: PathLike) -> dict[str, Any]:
     latest = Saver(config.NPOP, config.MODELDIR).read_latest()
     check_rules(latest["about"])
     pantheon, runner = (latest["extra"].get(part, {}) for part in ("pantheon", "runner"))
-    best, world = latest["saver"]["best"], config.world
-    score = pantheon.get("score")
+    tracking, score = latest["saver"], pantheon.get("score")
+    if score is not None and math.isnan(score):  # No episode ended in the last update.
+        score = tracking["sum"] / tracking["weight"] if tracking["weight"] else None
+    best, rules = tracking["best"], latest["about"].get("task", {}).get("world", vars(config.world))
     return {
         "run": config.MODELDIR,
+        "env": config.env.id,
         "updates": latest["epoch"],
         "agent_steps": pantheon.get("totals", {}).get("agent_steps", 0),
         "lives": pantheon.get("totals", {}).get("lives", 0),
@@ -115,12 +119,5 @@ def status(folder: PathLike) -> dict[str, Any]:
         "params_sha256": hashlib.sha256(latest["params"].numpy().tobytes()).hexdigest(),
         "train_seconds": runner.get("seconds", 0.0),
         "train_cpu_seconds": runner.get("cpu_seconds", 0.0),
-        "world": {
-            "agents": world.agents,
-            "members": config.NPOP,
-            "view": world.view,
-            "agents_seen": world.agents_seen,
-            "regrowth": world.regrowth,
-            "combat": world.combat,
-        },
+        "world": {"members": config.NPOP, **{name: rules[name] for name in _SHOWN if rules}},
     }

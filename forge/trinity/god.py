@@ -1,10 +1,15 @@
 """God: which member fills which slot."""
 
+import numbers
+import re
 from typing import Any
 
 import numpy as np
 
+from forge.blade.adapters.base import Adapter
 from forge.blade.env import NOBODY, Columns, Env
+from forge.blade.world import World
+from forge.core.errors import InputError
 from forge.core.jit import kernel
 from forge.trinity import seats
 from forge.trinity.config import Config
@@ -19,18 +24,45 @@ class God:
 
     def __init__(self, config: Config, args: Any, env: Env, rng: np.random.Generator) -> None:
         self.config, self.args, self.env, self.rng = config, args, env, rng
-        caps = seats.caps(config)
+        caps = seats.caps(config, env.seats, isinstance(env, World) and env.config.random_cap)
         self.caps = caps[env.worlds]
         self._first_member = (caps.cumsum() - caps)[env.worlds] % config.NPOP
 
     def spawn(self) -> np.ndarray:
         """`[worlds, births]`: the member of each agent born in the coming tick, or -1 for none."""
-        noise = self.rng.random((len(self.caps), self.config.world.births))
+        noise = self.rng.random((len(self.caps), self.env.births))
         births = np.empty(noise.shape, np.int32)
-        room = np.empty((2, min(self.config.NPOP, self.config.world.agents)), np.int64)
+        if not births.size:
+            return births
+        room = np.empty((2, min(self.config.NPOP, self.env.seats)), np.int64)
         living = self.env.member.reshape(len(self.caps), -1)
         _draw_births(living, self.caps, self._first_member, self.config.NPOP, noise, room, births)
         return births
+
+    def welcome(self) -> None:
+        """Give a member to each agent that a Gymnasium or PettingZoo environment has brought in."""
+        for slot, name in self.env.arrivals().items() if isinstance(self.env, Adapter) else ():
+            place, seat = divmod(slot, self.env.seats)
+            member = self.assign(name, self.env.worlds[place], seat)
+            if not (isinstance(member, numbers.Integral) and 0 <= int(member) < self.config.NPOP):
+                raise InputError(
+                    f"The agent {name!r} was assigned to {member!r}, but members are 0 to "
+                    f"{self.config.NPOP - 1}."
+                )
+            self.env.member[slot] = member
+
+    def assign(self, name: Any, world: int, seat: int) -> int:
+        """The member that plays the agent `name`, by the rule in `env.assign`."""
+        if self.config.code.assign:
+            return self.config.code.assign(name, world)
+        if self.config.env.assign != "team":
+            return (world * self.env.seats + seat) % self.config.NPOP
+        known = teams(getattr(self.env, "names", ()))
+        if (team := teams([name])[0]) not in known:
+            raise InputError(f"The agent {name!r} is of none of the teams {known}.")
+        # Members take the teams in turn, and those of one team take the worlds in turn.
+        members = range(known.index(team), self.config.NPOP, len(known))
+        return members[world % len(members)]
 
     def cull(self) -> Columns:
         """Collect the lives that the last tick ended. What this returns is logged."""
@@ -42,6 +74,11 @@ class God:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict()`."""
+
+
+def teams(names: Any) -> list[str]:
+    """In order of appearance. A team's name is its agents' without the number: `red` of `red_0`."""
+    return list(dict.fromkeys(re.sub(r"[_\-\s]*\d+$", "", str(name)) for name in names))
 
 
 @kernel

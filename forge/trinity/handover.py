@@ -12,7 +12,8 @@ from forge.trinity.trinity import Trinity
 _NO_EFFECT = {f"run.{name}" for name in (*LIMITS, "backend", "worker_timeout", "worker_restarts")}
 _NO_EFFECT |= {"checkpoint.seconds", "checkpoint.snapshots"}
 _NO_EFFECT |= {"world.maps"}  # Saved worlds hold their own terrain, wherever the files have gone.
-_NEW_WORLDS = ("world.", "run.worlds")
+_NO_EFFECT |= {"env.id", "network.id"}  # The same code may be given under another name.
+_NEW_WORLDS = ("world.", "run.worlds", "env.kwargs", "env.slots", "env.vector")
 _NEW_WORKERS = ("run.workers", "run.device", "run.seed")
 
 
@@ -40,7 +41,7 @@ def scatter(workers: Workers, config: Config, saved: Mapping[str, Any], update: 
     new_worlds = any(name.startswith(_NEW_WORLDS) for name in changes)
     new_workers = new_worlds or any(name in _NEW_WORKERS for name in changes)
     shares = seats.divide(range(config.run.worlds), config.run.workers)
-    workers.call_each(
+    problems = workers.call_each(
         "start",
         [
             (
@@ -51,9 +52,10 @@ def scatter(workers: Workers, config: Config, saved: Mapping[str, Any], update: 
             for worker, share in enumerate(shares)
         ],
     )
-    return (
-        ", ".join(changes.values()) + (", so the worlds start anew" if new_worlds else "") or None
-    )
+    reasons = [*changes.values(), *dict.fromkeys(filter(None, problems))]
+    if new_worlds or any(problems):
+        reasons.append("so the worlds start anew" if new_worlds else "so episodes start anew")
+    return ", ".join(reasons) or None
 
 
 def check_classes(trinity: Trinity, saved: Mapping[str, Any], roles: tuple[str, ...]) -> None:

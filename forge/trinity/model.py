@@ -9,13 +9,14 @@ import torch
 from forge.blade.env import RULES_VERSION
 from forge.core.errors import InputError
 from forge.core.seeds import generator
+from forge.ethyr.normaliser import empty_moments
 from forge.ethyr.torch import device, save
 from forge.ethyr.torch.optim import ManualAdam, ManualOptimizer, ManualSGD
 from forge.ethyr.torch.param import getParameters
 from forge.ethyr.torch.server import Gradients, ParameterServer
-from forge.trinity.ann import ANN
 from forge.trinity.config import Config
 from forge.trinity.folder import check_rules
+from forge.trinity.task import Task
 
 
 class Model:
@@ -26,6 +27,7 @@ class Model:
 
     def __init__(self, config: Config, args: Any = None) -> None:
         self.config, self.args = config, args
+        self.task = Task.of(config)
         self.rng = generator(config.run.seed, "weights")
         self.saver = save.Saver(
             config.NPOP,
@@ -35,6 +37,7 @@ class Model:
             snapshots=config.checkpoint.snapshots,
         )
         self.saver.about = {"rules_version": RULES_VERSION, "config": config.stored()}
+        self.saver.about["task"] = self.task.describe()
         self.saver.accept = check_rules
         self.init()
         if config.LOAD or config.BEST:
@@ -57,9 +60,7 @@ class Model:
 
     def initModel(self) -> np.ndarray:
         """One fresh row."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(self.rng.integers(2**63)))
-            return getParameters(ANN(self.config))
+        return getParameters(self.task.make_network(int(self.rng.integers(2**63))))
 
     def shared(self, n: int) -> np.ndarray:
         return np.tile(self.initModel(), (n, 1))
@@ -72,8 +73,13 @@ class Model:
         config = self.config
         rows = (self.shared if config.SHAREINIT else self.unshared)(config.NPOP)
         self.params = torch.from_numpy(rows).to(device.resolve(config.run.device))
+        self.moments = empty_moments(config.NPOP, self.task.normalised)
+        """What each member's observations and rewards are normalised by."""
+        if self.task.normalised or self.task.scales_rewards:
+            self.saver.companions = {"normaliser": torch.from_numpy(self.moments)}
         self.opt = None if config.TEST else self._optimiser()
-        self._server = self.opt and ParameterServer(self.params, self.opt, config.optim.clip)
+        clip = config.optim.clip
+        self._server = ParameterServer(self.params, self.opt, clip) if self.opt else None
         self._measured: save.Snapshot | None = None
 
     def _optimiser(self) -> ManualOptimizer:
@@ -90,7 +96,7 @@ class Model:
     def apply(self, mean: Gradients) -> None:
         """The second half of `stepOpt`, for gradients that the server has averaged."""
         # An update's score was earned by the weights that it began with.
-        self._measured = self._measured or save.snapshot(self.params, self.opt)
+        self._measured = self._measured or self.saver.snapshot(self.params, self.opt)
         optim = self.config.optim
         if optim.anneal_updates:
             done = min(self.saver.epoch / optim.anneal_updates, 1)
@@ -108,11 +114,12 @@ class Model:
 
     def track(self, reward: float, weight: float = 1.0) -> bool:
         """`checkpoint` without the files. `weight` is the number of lives behind `reward`."""
-        measured, self._measured = self._measured or save.snapshot(self.params, self.opt), None
+        measured = self._measured or self.saver.snapshot(self.params, self.opt)
+        self._measured = None
         reset_due, best = self.saver.track(measured, reward, weight), self.saver.best_snapshot
         if not (reset_due and best and self.config.checkpoint.rollback) or self.config.TEST:
             return False
-        save.restore(best, self.params, self.opt)
+        self.saver.restore(best, self.params, self.opt)
         return True
 
     def load(self, best: bool = False) -> None:

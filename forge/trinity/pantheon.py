@@ -22,7 +22,8 @@ class Pantheon:
     def __init__(self, config: Config, args: Any = None) -> None:
         self.config, self.args = config, args
         self.net = Model(config, args)
-        self.quill = Quill(None if config.TEST else config.MODELDIR, interval=math.inf)
+        folder = None if config.TEST else config.MODELDIR
+        self.quill = Quill(folder, interval=math.inf, returns=not self.net.task.survival)
         self.autosave = True
         """Whether each step writes its files. A runner turns this off, and calls `save`."""
         self._begun = False
@@ -41,8 +42,8 @@ class Pantheon:
         """End an update with each worker's `(gradients, lives)` or `(gradients, lives, info)`.
 
         `info` may hold `samples` (each member's count, to weight its gradient), `steps` (each
-        member's agent-steps), `births`, and `statistics` (numbers to average and log). Bad
-        input is refused before anything changes. Returns the new weights.
+        member's agent-steps), `births`, `moments` (for the normaliser), and `statistics` (numbers
+        to average and log). Bad input is refused before anything changes. Returns the new weights.
         """
         gradients, lives, infos = self._unpack(recvs)
         steps, statistics = _total_steps(infos, self.config.NPOP), _mean_statistics(infos)
@@ -53,6 +54,7 @@ class Pantheon:
 
         if mean is not None:
             self.net.apply(mean)
+            self.net.moments += sum(info.get("moments", 0) for info in infos)
             statistics |= self.net.server.statistics()
             statistics["lr"] = self.net.server.opt.param_groups[0]["lr"]
         self.quill.totals["update"] = self.tick
@@ -82,7 +84,7 @@ class Pantheon:
         return gradients, lives, infos
 
     def _track(self, deaths: int, steps: np.ndarray | None, infos: list[Mapping[str, Any]]) -> bool:
-        if steps is None:
+        if steps is None or self.quill.returns:
             return self.net.track(self.quill.latest(), deaths)
         # A world that is still filling has few deaths, and its score would be an unbeatable
         # best. Births equal deaths once it has settled, and until then they err on the low side.

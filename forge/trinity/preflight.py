@@ -5,62 +5,105 @@ from pathlib import Path
 
 import psutil
 import torch
+from gymnasium.spaces import flatdim
 
-from forge.blade.world.layout import AGENT, FEATURES, STYLES
+from forge.blade.adapters.spaces import image_shape
+from forge.blade.world.layout import AGENT
 from forge.blade.world.maps import read_maps
 from forge.core.errors import InputError
 from forge.ethyr.torch import device
 from forge.trinity import seats
 from forge.trinity.ann import VISIBLE
 from forge.trinity.config import Config
+from forge.trinity.god import teams
+from forge.trinity.networks import Harness
+from forge.trinity.networks.trial import try_out
+from forge.trinity.task import Task
 
 _GIB = 2**30
 _PROCESS_BYTES = 0.4 * _GIB  # Python, torch and Numba, before any work.
 _SERVER_COPIES, _WORKER_COPIES = 20, 7  # Of the [P, D] tensor, at the peak of a save.
 _SAMPLE_BYTES = 120  # Beside its observation: actions, values, advantages and indices.
+_IMAGE_CODE = 2048  # About the numbers that the convolutions make of an image.
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def check(config: Config, *, needs_maps: bool = True) -> None:
-    run, world = config.run, config.world
+def check(config: Config, *, needs_maps: bool = True) -> Task:
+    run = config.run
     if run.workers > run.worlds:
         raise InputError(f"{run.workers} workers cannot share {run.worlds} worlds (run.worlds).")
-    place = device.resolve(run.device)
+    place, task = device.resolve(run.device), Task.of(config)
+    world = task.config.world
+    if not task.survival and world != Config().world:
+        raise InputError(
+            f"The settings in `world` are the survival world's, and do nothing to {config.env.id}."
+            " Give its arguments in env.kwargs."
+        )
     maps = read_maps(world) if needs_maps else []
-    _check_memory(config, max(maps[0].shape) if maps else world.size, place)
-    if (slots := seats.caps(config).sum()) < config.NPOP:
+    _check_memory(task, max(maps[0].shape) if maps else world.size, place)
+    _check_seats(task)
+    if not task.uses_ann and isinstance(network := task.make_network(), Harness):
+        try_out(network, config.NPOP, torch.device("cpu"))
+    return task
+
+
+def _check_seats(task: Task) -> None:
+    config = task.config
+    if (slots := seats.caps(config, task.seats, config.world.random_cap).sum()) < config.NPOP:
         raise InputError(
             f"{config.NPOP} members cannot all play in {slots} slots. "
-            "Raise run.worlds or world.agents."
+            f"Raise run.worlds{' or world.agents' if task.survival else ''}."
         )
+    if config.env.assign != "turn" and "" in task.agents:
+        raise InputError("env.assign is for agents with names. Here, subclass God.spawn.")
+    if config.env.assign == "own" and config.code.assign is None:
+        raise InputError("This run assigns members by your own function. Pass it, with assign=.")
+    if config.env.assign == "team" and len(names := teams(task.agents)) > config.NPOP:
+        raise InputError(f"The teams {names} need a member each, but NPOP is {config.NPOP}.")
 
 
-def memory_needed(config: Config, side: int) -> dict[str, float]:
-    """Bytes that full worlds of `side` tiles a side need, by what would shrink them."""
-    run, world, network = config.run, config.world, config.network
-    slots, area = run.worlds * world.agents, (side + world.view) ** 2
-    observation = world.view**2 + world.agents_seen * (2 * FEATURES + STYLES)
-    slot = area / 8 + observation + AGENT.itemsize + 4 * world.agents_seen
-    weights = network.embedding * (world.view**2 * len(VISIBLE) + 4 * network.hidden)
+def memory_needed(task: Task, side: int) -> dict[str, float]:
+    """Bytes for full worlds (of `side` tiles a side, if survival), by what would shrink them."""
+    config = task.config
+    run, world, slots = config.run, config.world, config.run.worlds * task.seats
+    observation = sum(array.nbytes for array in task.spaces.empty(1).values())
+    worlds: float = slots * observation
+    if task.survival:  # Its tiles are bytes, and it has no mask beside `targets`.
+        observation -= 3 * world.view**2 + task.spaces.outputs
+        area = (side + world.view) ** 2
+        slot = area / 8 + observation + AGENT.itemsize + 4 * world.agents_seen
+        worlds = slots * slot + run.worlds * area * 8
     copies = _SERVER_COPIES + _WORKER_COPIES * run.workers
     horizon = 0 if config.TEST else config.algo.horizon
+    processes = 1 + run.workers * (config.backend != "inline")
     return {
-        "worlds (run.worlds, world.agents, world.size)": slots * slot + run.worlds * area * 8,
+        "worlds (run.worlds, world.agents, world.size)": worlds,
         "rollouts (algo.horizon, algo.epochs, run.worlds, world.agents)": (
             horizon * slots * (observation + _SAMPLE_BYTES + 8 * config.algo.epochs)
         ),
-        "weights (NPOP, network)": 4 * config.NPOP * weights * copies,
-        "processes (run.workers)": _PROCESS_BYTES
-        * (1 + run.workers * (config.backend != "inline")),
+        "weights (NPOP, network)": 4 * config.NPOP * _weights(task) * copies,
+        "processes (run.workers)": _PROCESS_BYTES * processes,
     }
 
 
-def _check_memory(config: Config, side: int, place: torch.device) -> None:
-    parts = memory_needed(config, side)
+def _weights(task: Task) -> int:
+    """About how many a member has. Forge's own networks are not built, as they may not fit."""
+    network = task.config.network
+    if task.uses_ann:
+        return network.embedding * (task.config.world.view**2 * len(VISIBLE) + 4 * network.hidden)
+    if network.id != "auto":
+        return sum(weights.numel() for weights in task.make_network().parameters())
+    leaves = task.spaces.leaves.values()
+    inputs = sum(_IMAGE_CODE if image_shape(leaf) else flatdim(leaf) for leaf in leaves)
+    return (2 + 5 * network.recurrent) * network.hidden * (inputs + network.hidden)
+
+
+def _check_memory(task: Task, side: int, place: torch.device) -> None:
+    parts, run = memory_needed(task, side), task.config.run
     pools = {"memory": (parts, _host_memory())}
     if place.type == "cuda":
         on_gpu = {name: parts.pop(name) for name in list(parts) if name.startswith("rollouts")}
-        gpus = 1 if ":" in config.run.device else min(torch.cuda.device_count(), config.run.workers)
+        gpus = 1 if ":" in run.device else min(torch.cuda.device_count(), run.workers)
         pools["GPU memory"] = on_gpu, gpus * torch.cuda.get_device_properties(place).total_memory
     for name, (needs, size) in pools.items():
         if sum(needs.values()) > size:

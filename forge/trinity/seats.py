@@ -6,12 +6,12 @@ from forge.core.seeds import generator
 from forge.trinity.config import Config
 
 
-def caps(config: Config) -> np.ndarray:
-    """The most agents alive in each of the run's worlds."""
-    if not config.world.random_cap:
-        return np.full(config.run.worlds, config.world.agents)
+def caps(config: Config, slots: int, random: bool) -> np.ndarray:
+    """The most agents alive in each of the run's worlds, which have `slots` slots."""
+    if not random:
+        return np.full(config.run.worlds, slots)
     rng = generator(config.run.seed, "caps")
-    return rng.integers(1, config.world.agents, size=config.run.worlds, endpoint=True)
+    return rng.integers(1, slots, size=config.run.worlds, endpoint=True)
 
 
 def divide(worlds: range, parts: int) -> list[range]:

@@ -1,25 +1,27 @@
 """Sword: a worker. It plays its share of the worlds, and turns the experience into gradients."""
 
+import weakref
 from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from forge.blade.env import NOBODY, Columns, Env, Observations
+from forge.blade.adapters.base import close
+from forge.blade.env import NOBODY, Columns, Env, Observations, Step
 from forge.blade.lib import tables
-from forge.blade.world import World
-from forge.core.errors import InputError
 from forge.core.seeds import generator
+from forge.ethyr.normaliser import Normaliser
 from forge.ethyr.torch import device
 from forge.ethyr.torch.learner import Learner, Lesson
+from forge.ethyr.torch.memory import Memory
 from forge.ethyr.torch.policy import ModulePolicy, Policy
 from forge.ethyr.torch.rollout import Decision, Rollout, stable_order
-from forge.trinity import seats
-from forge.trinity.ann import ANN
+from forge.trinity import guards, seats
 from forge.trinity.compiled import CompiledPolicy
 from forge.trinity.config import Config
 from forge.trinity.god import God
+from forge.trinity.task import Task
 
 
 class Report(NamedTuple):
@@ -40,12 +42,13 @@ class _Turn(NamedTuple):
 
 
 class Sword:
-    """Subclass `decide` to change how agents act, and `sendUpdate` to change what they learn."""
+    """Subclass `decide` to change how agents act, and `reward` or `sendUpdate` what they learn."""
 
     def __init__(
         self, config: Config, args: Any = None, god: type[God] = God, worker: int = 0
     ) -> None:
         self.config, self.args, self.worker = config, args, worker
+        self.task = Task.of(config)
         self.greedy = False
         self.rng = generator(config.run.seed, "worker", worker)
         self.device = device.resolve(config.run.device, worker)
@@ -53,20 +56,28 @@ class Sword:
         # With two halves, the CPU steps one while the device thinks about the other.
         halves = seats.divide(self.worlds, 1 if self.device.type == "cpu" else 2)
         self.gods = [god(config, args, self.make_env(half), self.rng) for half in halves if half]
+        for ruler in self.gods:
+            weakref.finalize(self, close, ruler.env)
+        self._slots = len(self.worlds) * self.task.seats
+        self._memory: Memory | None = None
         self.policy = self.make_policy()
+        self._normaliser = Normaliser(config.NPOP, self.task.normalised, self._slots)
         self._learner = Learner(self.policy)
-        slots = len(self.worlds) * config.world.agents
-        self._rollout = Rollout(config.algo.horizon, slots, config.NPOP, self.device)
+        algo, sequence = config.algo, config.algo.sequence if self._memory else 1
+        self._rollout = Rollout(algo.horizon, self._slots, config.NPOP, self.device, sequence)
         self._start_tally(living=0)
 
     def make_env(self, worlds: range) -> Env:
-        return World(self.config.world, worlds, self.config.run.seed, held_out=self.config.TEST)
+        return self.task.make_env(worlds)
 
     def make_policy(self) -> Policy:
         wanted = self.device.type == "cpu" and self.config.network.compiled
-        if wanted and CompiledPolicy.supports(self.config):
-            return CompiledPolicy(self.config)
-        return ModulePolicy(ANN(self.config), self.gods[0].env.action_sizes, self.device)
+        if wanted and self.task.compilable and CompiledPolicy.supports(self.config):
+            return CompiledPolicy(self.task.config)
+        network = self.task.make_network()
+        if size := getattr(network, "state_size", 0):
+            self._memory = Memory(self._slots, size, self.device)
+        return ModulePolicy(network, self.task.spaces.sizes, self.device, self._memory)
 
     def recvUpdate(self, weights: torch.Tensor | np.ndarray) -> None:
         """Take the server's `[P, D]` weights."""
@@ -74,9 +85,13 @@ class Sword:
 
     def decide(self, observations: Observations, members: np.ndarray) -> Decision:
         """Choose for a batch of living agents, sorted by member."""
-        shape = len(members), len(self.gods[0].env.action_sizes)
+        shape = len(members), self.task.spaces.parts
         noise = None if self.greedy else self.rng.random(shape, np.float32)
-        return self.policy.act(observations, members, noise)
+        return self.policy.act(self._normaliser.apply(observations, members), members, noise)
+
+    def reward(self, env: Env, step: Step) -> np.ndarray:
+        """`[slots]`: what agents learn from. Logs and scores keep the environment's own reward."""
+        return step.reward
 
     def sendUpdate(self) -> Report:
         """The next minibatch's gradients. With the last go the rollout's lives and statistics."""
@@ -84,16 +99,27 @@ class Sword:
         if not self._learner.finished:
             return Report(gradients, {}, {})
         lives, info = self.take_tally()
-        return Report(gradients, lives, {**info, "statistics": self._learner.statistics()})
+        info |= {"statistics": self._learner.statistics(), "moments": self._normaliser.gathered}
+        return Report(gradients, lives, info)
 
-    def collect(self, weights: torch.Tensor, lesson: Lesson | None) -> None:
-        """Play one rollout and, given a `lesson`, make it ready to learn from."""
+    def load(self, weights: torch.Tensor, moments: np.ndarray | None = None) -> None:
+        """Take the weights, and the moments that their observations are normalised by."""
         self.recvUpdate(weights)
+        if moments is not None:
+            self._normaliser.load(moments)
+
+    def collect(
+        self, weights: torch.Tensor, lesson: Lesson | None, moments: np.ndarray | None = None
+    ) -> None:
+        """Play one rollout and, given a `lesson`, make it ready to learn from."""
+        self.load(weights, moments)
         self.play(self.config.algo.horizon, self._rollout if lesson else None)
         if lesson:
             for god in self.gods:
                 self._bootstrap(god, self.config.algo.horizon - 1, god.env.member)
-            self._learner.begin(self._rollout, lesson, self.rng)
+            scale = self._normaliser.reward_scale() if self.task.scales_rewards else None
+            samples = self._rollout.finish(lesson.discount, lesson.decay, scale)
+            self._learner.begin(samples, lesson, self.rng)
 
     def learn(self, weights: torch.Tensor) -> Report:
         self.recvUpdate(weights)
@@ -111,44 +137,60 @@ class Sword:
         slots, members = _by_member(god.env.member)
         if not len(slots):
             return _Turn(god, tick, slots, None)
-        decision = self.decide(god.env.observe(slots), members)
-        if not isinstance(decision, Decision):
-            raise InputError(
-                f"Sword.decide must return a Decision, not {type(decision).__name__}. To change "
-                "the actions, return super().decide(...)._replace(actions=...)."
-            )
-        decision = decision._replace(actions=torch.as_tensor(decision.actions, device=self.device))
+        observations, places = self._observe(god, slots), self._first_slot(god) + slots
+        guards.check_masks(self.task.spaces, god.env, slots, observations)
+        decision = guards.checked_decision(self.decide(observations, members), self.device)
         actions = device.Download(decision.actions)
+        if self._memory and decision.state is not None:
+            self._memory.remember(places, decision.observations, decision.state)
         self._steps += np.bincount(members, minlength=self.config.NPOP)
         if rollout:
-            rollout.add(tick, self._first_slot(god) + slots, members, decision)
+            self._normaliser.gather(observations, members)
+            rollout.add(tick, places, members, decision)
         return _Turn(god, tick, slots, actions)
 
+    def _observe(self, god: God, slots: np.ndarray) -> Observations:
+        observations = god.env.observe(slots)
+        guards.check_finite(god.env, slots, observations)
+        if self._memory:
+            return observations | self._memory.addresses(self._first_slot(god) + slots)
+        return observations
+
     def _step(self, turn: _Turn, rollout: Rollout | None) -> None:
-        god, env = turn.god, turn.god.env
-        births = np.asarray(god.spawn())
-        if births.max(initial=NOBODY) >= self.config.NPOP:
-            raise InputError(f"God.spawn chose member {births.max()} of only {self.config.NPOP}.")
-        members = env.member.copy()
-        actions = np.zeros((len(members), len(env.action_sizes)), np.int32)
+        god, env, spaces = turn.god, turn.god.env, self.task.spaces
+        births = guards.checked_births(god.spawn(), self.config.NPOP)
+        members, first = env.member.copy(), self._first_slot(god)
+        actions = np.zeros((len(members), spaces.parts), spaces.action_type)
         if turn.actions:
             actions[turn.slots] = turn.actions.wait()
-        step = env.step(actions, births)
+        step = env.step(spaces.bounded(actions), births)
         self._lives.append(god.cull())
+        ended = step.terminated | step.truncated
         if rollout:
-            slots = slice(self._first_slot(god), self._first_slot(god) + len(members))
-            rollout.add_outcome(turn.tick, slots, step.reward, step.terminated | step.truncated)
+            reward = guards.checked_reward(self.reward(env, step), env, turn.slots)
+            rollout.add_outcome(turn.tick, slice(first, first + len(members)), reward, ended)
+            if self.task.scales_rewards and len(slots := turn.slots):
+                earned = first + slots, members[slots], reward[slots]
+                self._normaliser.gather_rewards(*earned, self.config.algo.discount)
             if (cut_short := step.truncated & ~step.terminated).any():
                 self._bootstrap(god, turn.tick, np.where(cut_short, members, NOBODY))
+        self._forget(first + np.flatnonzero(ended))
+        god.welcome()
+
+    def _forget(self, slots: np.ndarray) -> None:
+        self._normaliser.returns[slots] = 0
+        if self._memory:
+            self._memory.forget(slots)
 
     def _bootstrap(self, god: God, tick: int, member: np.ndarray) -> None:
         slots, members = _by_member(member)
         if len(slots):
-            value = self.policy.act(god.env.observe(slots), members, None).value
+            seen = self._normaliser.apply(self._observe(god, slots), members)
+            value = self.policy.act(seen, members, None).value
             self._rollout.bootstrap(tick, self._first_slot(god) + slots, value)
 
     def _first_slot(self, god: God) -> int:
-        return (god.env.worlds.start - self.worlds.start) * self.config.world.agents
+        return (god.env.worlds.start - self.worlds.start) * self.task.seats
 
     def take_tally(self) -> tuple[Columns, dict[str, Any]]:
         """The lives that ended since the last call, with the agent-steps and births behind them."""
@@ -174,19 +216,28 @@ class Sword:
         worlds: list[dict[str, Any]] | None = None,
         state: dict[str, Any] | None = None,
         update: int = 0,
-    ) -> None:
-        """Begin after `update`, with this worker's saved `worlds` and `state` where it has any."""
+    ) -> str | None:
+        """Begin after `update`, with this worker's saved `worlds` and `state` where it has any.
+
+        If some of the worlds could not be restored, it says why.
+        """
+        problem = None
         for god in self.gods:
             if worlds is None:
                 god.env.reset()
             else:
-                god.env.load_state_dict([worlds[w - self.worlds.start] for w in god.env.worlds])
+                saved = [worlds[world - self.worlds.start] for world in god.env.worlds]
+                problem = god.env.load_state_dict(saved) or problem
         if state is not None:
             self.load_state_dict(state)
         elif update:  # Do not repeat the luck of the run's start.
             fresh = generator(self.config.run.seed, "worker", self.worker, update)
             self.rng.bit_generator.state = fresh.bit_generator.state
+        for god in self.gods:
+            self._forget(self._first_slot(god) + np.flatnonzero(god.env.member == NOBODY))
+            god.welcome()
         self._start_tally(self._count_living())
+        return problem
 
     def saved(self) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         """The `worlds` and `state` with which `start` continues from here."""
@@ -194,12 +245,20 @@ class Sword:
 
     def state_dict(self) -> dict[str, Any]:
         """A subclass adds what it needs to resume exactly, as arrays and plain data."""
-        return {"rng": self.rng.bit_generator.state, "gods": [g.state_dict() for g in self.gods]}
+        return {
+            "rng": self.rng.bit_generator.state,
+            "gods": [god.state_dict() for god in self.gods],
+            "returns": self._normaliser.returns.copy() if self.task.scales_rewards else 0,
+            "memory": self._memory and self._memory.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
         for god, saved in zip(self.gods, state["gods"], strict=True):
             god.load_state_dict(saved)
+        self._normaliser.returns[:] = state["returns"]
+        if self._memory:
+            self._memory.load_state_dict(state["memory"])
 
 
 def _by_member(member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

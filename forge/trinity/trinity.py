@@ -1,17 +1,20 @@
 """Trinity: the three classes that a run is made of."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
 
 from forge.core.errors import InputError
+from forge.ethyr.torch import device
 from forge.ethyr.torch.learner import Lesson
 from forge.ethyr.torch.loss import Objective
 from forge.ethyr.torch.param import getParameters
 from forge.trinity.ann import ANN
-from forge.trinity.config import Config
+from forge.trinity.config import Code, Config, EnvConfig
 from forge.trinity.god import God
+from forge.trinity.networks import Harness
+from forge.trinity.networks.trial import try_out
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.sword import Sword
 
@@ -44,8 +47,12 @@ class Trinity:
 
     def hire(self, config: Config, args: Any, worker: int) -> Sword:
         """One worker, with everything compiled and loaded that its first update would need."""
-        _rehearse(config, worker)
-        return self.sword(config, args, self.god, worker)
+        sword = self.sword(config, args, self.god, worker)
+        if sword.task.survival:
+            _rehearse(sword.task.config, worker)
+        if isinstance(network := sword.task.make_network(), Harness):
+            try_out(network, config.NPOP, device.resolve(config.run.device, worker))
+        return sword
 
 
 def checked(trinity: object) -> Trinity:
@@ -57,9 +64,11 @@ def checked(trinity: object) -> Trinity:
 
 def _rehearse(config: Config, worker: int) -> None:
     """A tiny update, by the base classes so that a subclass sees no call that is not real."""
-    small = {"NPOP": 1, "run.worlds": worker + 1, "run.workers": worker + 1, "algo.horizon": 2}
+    small: dict[str, Any] = {"run.worlds": worker + 1, "run.workers": worker + 1}
+    small |= {"NPOP": 1, "algo.horizon": 2}
     small |= {"world.size": 3, "world.border": 0, "world.agents": 2}
-    config = config.updated({**small, "world.maps": ()})
+    small |= {"world.maps": (), "network.id": "auto", "network.recurrent": False}
+    config = replace(config, env=EnvConfig(), code=Code()).updated(small)
     sword, weights = (
         Sword(config, worker=worker),
         torch.from_numpy(getParameters(ANN(config)))[None],

@@ -1,4 +1,5 @@
 import dataclasses
+from typing import Any
 
 import pytest
 from hypothesis import assume, given
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 
 from forge import InputError
 from forge.blade.lib import stored_config
-from forge.core.settings import field_types
+from forge.core.settings import Section, field_types
 from forge.trinity import Config, load_config, preflight
 from forge.trinity.folder import open_config
 
@@ -32,13 +33,17 @@ def values_of(field, kind):
         return st.integers(low, high or 2**63 - 1)
     if kind in (float, float | None):
         return st.floats(low, high, allow_infinity=False)
+    if kind == dict[str, Any]:
+        return st.dictionaries(
+            st.text(), st.booleans() | st.integers(-9, 9) | st.text(), max_size=2
+        )
     return {bool: st.booleans(), str: st.text()}.get(kind, st.lists(st.text(), max_size=2))
 
 
 SETTINGS = [
     st.tuples(st.just(f"{name}.{field.name}"), values_of(field, field_types(section)[field.name]))
     for name, section in field_types(Config).items()
-    if dataclasses.is_dataclass(section)
+    if issubclass(section, Section)
     for field in dataclasses.fields(section)
 ]
 
@@ -51,7 +56,9 @@ def test_any_valid_config_survives_being_stored_or_typed(tmp_path, changes):
         assume(False)
     stored_config.write(tmp_path, config.stored())
     assert open_config(tmp_path) == config
-    typed = {k.upper(): v if isinstance(v, tuple) else str(v) for k, v in config.flat().items()}
+    typed = {
+        k.upper(): v if isinstance(v, tuple | dict) else str(v) for k, v in config.flat().items()
+    }
     assert Config().updated(typed) == config
 
 

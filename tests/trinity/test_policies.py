@@ -9,7 +9,7 @@ import torch
 from forge import InputError
 from forge.blade.world import World
 from forge.ethyr.torch import policy as policy_module
-from forge.ethyr.torch.categorical import MultiCategorical
+from forge.ethyr.torch.distributions import MultiCategorical
 from forge.ethyr.torch.loss import Objective, actor_critic
 from forge.ethyr.torch.param import getGrads, getParameters, setParameters
 from forge.ethyr.torch.policy import ModulePolicy

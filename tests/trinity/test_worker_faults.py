@@ -18,13 +18,13 @@ def faulty(fault, marker=None):
     class Faulty(Sword):
         rollouts = 0
 
-        def collect(self, weights, lesson):
+        def collect(self, *args):
             self.rollouts += 1
             if self.rollouts == 5 and not (marker and marker.exists()):
                 if marker:
                     marker.touch()
                 fault()
-            super().collect(weights, lesson)
+            super().collect(*args)
 
     return Trinity(sword=Faulty)
 

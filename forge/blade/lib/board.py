@@ -28,7 +28,8 @@ class Board:
         for row in rows:
             events.append(Event(wall_time=row["time"], step=row["update"]))
             for tag, value in _curves(row):
-                events[-1].summary.value.add(tag=tag, simple_value=value)
+                if not np.isnan(value):  # As when no episode has ended.
+                    events[-1].summary.value.add(tag=tag, simple_value=value)
         with writing(path), path.open("ab") as file:
             file.write(_encode(events))
 

@@ -13,6 +13,7 @@ from forge.blade.env import Columns
 from forge.blade.lib import tables
 from forge.blade.lib.board import Board
 from forge.blade.lib.segments import Log
+from forge.core.errors import InputError
 from forge.core.files import PathLike
 
 _TOTALS = ("update", "agent_steps", "lives")
@@ -24,9 +25,20 @@ def lifetime_score(steps: Any, deaths: Any) -> Any:
     return steps / np.maximum(deaths, 1)
 
 
-def deaths_by_member(lives: Columns, members: int) -> np.ndarray:
-    known = lives.get("member", np.zeros(0, int))
-    return np.bincount(known[(known >= 0) & (known < members)], minlength=members)
+def deaths_by_member(lives: Columns, members: int, column: str | None = None) -> np.ndarray:
+    """Each member's number of lives or, with a `column`, the sum of it over them."""
+    member = lives.get("member", np.zeros(0, int))
+    known = (member >= 0) & (member < members)
+    return np.bincount(member[known], lives[column][known] if column in lives else None, members)
+
+
+def mean_returns(lives: Columns, members: int) -> tuple[float, np.ndarray]:
+    """The mean reward of all the lives, and of each member's. It is NaN where none has ended."""
+    if tables.length(lives) and "reward" not in lives:
+        raise InputError("Lives that are scored by their return need the column 'reward'.")
+    counts, sums = (deaths_by_member(lives, members, column) for column in (None, "reward"))
+    overall = lives["reward"].mean() if tables.length(lives) else math.nan
+    return float(overall), np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)
 
 
 class _Pending:
@@ -62,11 +74,14 @@ class _Pending:
 class Quill:
     """Logs to `modeldir`, after what is there already. With `None` it writes nothing.
 
-    It writes every `interval` seconds, on `flush`, and when it is dropped or Python exits.
+    It writes every `interval` seconds, on `flush`, and when it is dropped or Python exits. With
+    `returns`, the score is the mean return of an update's lives, and not their length.
     """
 
-    def __init__(self, modeldir: PathLike | None, *, interval: float = 10.0) -> None:
-        self.interval = interval
+    def __init__(
+        self, modeldir: PathLike | None, *, interval: float = 10.0, returns: bool = False
+    ) -> None:
+        self.interval, self.returns = interval, returns
         self.row: dict[str, Any] = {}
         """The latest update's row. What is added to it before the next `scrawl` is logged too."""
         self.totals = dict.fromkeys(_TOTALS, 0)
@@ -83,11 +98,18 @@ class Quill:
             self.flush()
         deaths = tables.length(lives)
         total = lives.get("lifetime", np.zeros(0)).sum() if steps is None else steps.sum()
+        members = 0 if steps is None else len(steps)
+        scores: np.ndarray | None
+        if self.returns:
+            score, scores = mean_returns(lives, members)
+        else:
+            score = lifetime_score(total, deaths)
+            scores = lifetime_score(steps, deaths_by_member(lives, members)) if members else None
         for name, amount in zip(_TOTALS, (1, int(total), deaths), strict=True):
             self.totals[name] += amount
-        self.row = {**self.totals, "time": time.time(), "score": lifetime_score(total, deaths)}
-        if steps is not None:
-            self.row["member_scores"] = lifetime_score(steps, deaths_by_member(lives, len(steps)))
+        self.row = {**self.totals, "time": time.time(), "score": score}
+        if members:
+            self.row["member_scores"] = scores
         if self._pending:
             if not self._pending.rows:
                 self._pending.run.mkdir(parents=True, exist_ok=True)
@@ -138,6 +160,7 @@ class Quill:
 
     def print(self) -> None:
         print(
-            f"Update {self.totals['update']}: lifetime {self.latest():.1f}, "
+            f"Update {self.totals['update']}: "
+            f"{'return' if self.returns else 'lifetime'} {self.latest():.1f}, "
             f"{self.totals['lives']:,} lives, {self.totals['agent_steps']:,} agent-steps"
         )

@@ -29,5 +29,10 @@ def read(path: Path) -> dict[str, Any]:
     return settings
 
 
+def is_a_runs(path: Path) -> bool:
+    """Whether Forge wrote this valid file, and not the user."""
+    return _VERSIONS.keys() <= tomllib.loads(read_text(path, "config")).keys()
+
+
 def write(run: Path, settings: Mapping[str, Any]) -> None:
     publish(run / FILE_NAME, tomli_w.dumps({**_VERSIONS, **settings}).encode())

@@ -33,7 +33,7 @@ def as_lives(batch: Mapping[str, Any] | Iterable[Any] | None, worker: int) -> Co
     """A worker's lives as checked columns, from columns or from objects with `.lifetime`."""
     try:
         if not isinstance(batch, Mapping):
-            lives = [] if batch is None else list(batch)
+            lives: list[Any] = [] if batch is None else list(batch)
             members = [getattr(life, "annID", NOBODY) for life in lives]
             batch = {"member": members, "lifetime": [life.lifetime for life in lives]}
         columns = {name: np.asarray(values) for name, values in batch.items()}

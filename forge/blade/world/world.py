@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from forge.blade.env import NOBODY, Columns, Observations, Step
 from forge.blade.world import senses, tick
@@ -14,6 +15,7 @@ from forge.blade.world.layout import (
     CLOCK,
     FEATURES,
     LAVA,
+    MATERIALS,
     MOVES,
     SCRUB,
     STONE,
@@ -30,6 +32,17 @@ from forge.core.seeds import generator
 def action_sizes(config: WorldConfig) -> tuple[int, int]:
     """An action is a move and an attack, which is `style * agents_seen + index of the target`."""
     return MOVES, STYLES * config.agents_seen
+
+
+def agent_spaces(config: WorldConfig) -> tuple[spaces.Dict, spaces.MultiDiscrete]:
+    """One agent's observation and action space."""
+    limits = np.iinfo(np.int16)
+    seen = {
+        "tiles": spaces.MultiDiscrete(np.full((config.view, config.view), len(MATERIALS))),
+        "agents": spaces.Box(limits.min, limits.max, (config.agents_seen, FEATURES), np.int16),
+        "targets": spaces.MultiBinary((STYLES, config.agents_seen)),
+    }
+    return spaces.Dict(seen), spaces.MultiDiscrete(list(action_sizes(config)))
 
 
 def empty_observations(config: WorldConfig, rows: int) -> Observations:
@@ -55,11 +68,12 @@ class World:
         self.config = config
         self.worlds = worlds
         self.action_sizes: tuple[int, ...] = action_sizes(config)
+        self.seats, self.births = config.agents, config.births
+        self.observation_space, self.action_space = agent_spaces(config)
         self._seed = seed
         self._stream = "held-out world" if held_out else "world"
-        self._rules = Rules(
-            *(getattr(config, name) for name in Rules._fields[:-1]), config.view // 2
-        )
+        numbers = {name: getattr(config, name) for name in Rules._fields if name != "radius"}
+        self._rules = Rules(**numbers, radius=config.view // 2)
         self._shape = (len(worlds), config.agents)
         self._orders = np.zeros((*self._shape, 3), np.int32)
         self._observations = empty_observations(config, len(worlds) * config.agents)
@@ -157,7 +171,7 @@ class World:
         slots = state.order[world, : clock["living"]]
         trail = state.trail[world, slots].reshape(-1)
         words = np.flatnonzero(trail)
-        agents = state.agents[world, slots].view(np.int32).reshape(-1, len(AGENT))
+        agents = state.agents[world, slots].view(np.int32).reshape(-1, AGENT.itemsize // 4)
         return {
             "tick": int(clock["tick"]),
             "random": int(clock["random"]),

@@ -9,7 +9,7 @@ import torch
 
 from forge.ethyr.torch.loss import STATISTICS, Objective
 from forge.ethyr.torch.policy import Policy
-from forge.ethyr.torch.rollout import Rollout, Samples, minibatches
+from forge.ethyr.torch.rollout import Samples, minibatches
 
 
 class Lesson(NamedTuple):
@@ -34,11 +34,15 @@ class Learner:
     def finished(self) -> bool:
         return not self._batches
 
-    def begin(self, rollout: Rollout, lesson: Lesson, rng: np.random.Generator) -> None:
-        self._objective, self._sums, self._count = lesson.objective, [], 0
-        self._samples = rollout.finish(lesson.discount, lesson.decay)
-        members = self._samples.members if self._samples else np.zeros(0, np.int64)
-        self._batches = deque(minibatches(members, lesson.epochs, lesson.minibatches, rng))
+    def begin(self, samples: Samples | None, lesson: Lesson, rng: np.random.Generator) -> None:
+        self._samples, self._objective, self._sums, self._count = samples, lesson.objective, [], 0
+        members = samples.members if samples else np.zeros(0, np.int64)
+        if samples is None or samples.following is None:
+            self._batches = deque(minibatches(members, lesson.epochs, lesson.minibatches, rng))
+            return
+        starts = np.setdiff1d(np.arange(len(members)), samples.following)
+        batches = minibatches(members[starts], lesson.epochs, lesson.minibatches, rng)
+        self._batches = deque(starts[batch] for batch in batches)
 
     def next_gradients(self) -> MutableMapping[int, torch.Tensor]:
         rows = self._batches.popleft() if self._batches else ()
@@ -46,7 +50,7 @@ class Learner:
             return {}
         gradients, sums = self._policy.gradients(self._samples, np.asarray(rows), self._objective)
         self._sums.append(sums)
-        self._count += len(rows)
+        self._count += int(gradients.samples.sum())
         return gradients
 
     def statistics(self) -> dict[str, float]:

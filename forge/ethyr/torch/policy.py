@@ -1,5 +1,6 @@
 """Running one single-agent network for a whole population."""
 
+import math
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -7,14 +8,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from forge.ethyr.torch.categorical import MultiCategorical
 from forge.ethyr.torch.device import upload
+from forge.ethyr.torch.distributions import distribution
 from forge.ethyr.torch.loss import STATISTICS, Objective, actor_critic
+from forge.ethyr.torch.memory import STATE, Memory
 from forge.ethyr.torch.param import unflatten
 from forge.ethyr.torch.rollout import Decision, Samples
 from forge.ethyr.torch.server import Gradients
 
 _ROWS_AT_ONCE = {"cpu": 2**12, "cuda": 2**18}  # Bounds the memory that activations take.
+_NUMBERS_IN_A_ROW = 1024  # A larger observation counts as several rows.
+
+Parameters = dict[str, torch.Tensor]
+Results = tuple[torch.Tensor, ...]
 
 
 class Policy(Protocol):
@@ -31,22 +37,36 @@ class Policy(Protocol):
     def gradients(
         self, samples: Samples, rows: np.ndarray, objective: Objective
     ) -> tuple[Gradients, torch.Tensor]:
-        """The gradient of each member's mean loss on `rows`, and the sums of `STATISTICS`."""
+        """The gradient of each member's mean loss on `rows`, and the sums of `STATISTICS`.
+
+        Where the samples have a `following`, each of `rows` stands for the sequence it begins.
+        """
 
 
 class ModulePolicy:
-    """A `Policy` for any module from observations to `(logits, value)`, on any device.
+    """A `Policy` for any module from observations to `(outputs, value)`, on any device.
 
     Rows are laid out as `[members present, most rows of one member]`, and the module is mapped
-    over the first axis. So nothing loops over members, and empty slots cost nothing.
+    over the first axis. So nothing loops over members, and empty slots cost nothing. With a
+    `memory`, the module also reads the observation `STATE`, and returns the next as a third value.
     """
 
-    def __init__(self, module: nn.Module, sizes: tuple[int, ...], device: torch.device) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        sizes: tuple[int, ...],
+        device: torch.device,
+        memory: Memory | None = None,
+    ) -> None:
         self._module, self._sizes, self._device = module.to(device), sizes, device
+        self._memory = memory
+        names = list(module.named_parameters(remove_duplicate=False))
+        self._tied = len(names) > len(list(module.parameters()))  # Looking for ties is slow.
         self._weights = torch.empty(0)
 
     def load(self, weights: torch.Tensor) -> None:
         self._weights = weights.detach().to(self._device, copy=True)
+        self._everyone: Parameters | None = None
 
     @torch.no_grad()
     def act(
@@ -57,30 +77,44 @@ class ModulePolicy:
         host |= {f"seen {name}": values for name, values in observations.items()}
         sent = upload(host if noise is None else {**host, "noise": noise}, self._device)
         seen = {name: sent[f"seen {name}"] for name in observations}
+        if self._memory:
+            seen[STATE] = self._memory.recall(seen)
 
-        weights = self._weights.index_select(0, sent["present"])
-        pieces = [self._forward(weights, seen, rows) for rows in self._split(sent["grid"])]
-        logits, value = (
-            torch.cat(outputs, 1).flatten(0, 1).index_select(0, sent["places"])
-            for outputs in zip(*pieces, strict=True)
+        if len(present) == len(self._weights):
+            parameters = self._everyone = self._everyone or self._named(self._weights)
+        else:
+            parameters = self._named(self._weights.index_select(0, sent["present"]))
+        pieces = [
+            self._forward(parameters, _take_all(seen, sent["grid"][:, columns]))
+            for columns in self._split(grid.shape, seen)
+        ]
+        outputs, value, *state = (
+            torch.cat(results, 1).flatten(0, 1).index_select(0, sent["places"])
+            for results in zip(*pieces, strict=True)
         )
-        choices = MultiCategorical(logits, self._sizes)
+        choices = distribution(outputs, self._sizes)
         actions = choices.mode() if noise is None else choices.sample(sent["noise"])
-        return Decision(actions.int(), choices.log_prob(actions), value, seen)
+        return Decision(actions, choices.log_prob(actions), value, seen, *state)
 
     def gradients(
         self, samples: Samples, rows: np.ndarray, objective: Objective
     ) -> tuple[Gradients, torch.Tensor]:
-        members = samples.members[rows]
-        present, grid, real = _lay_out(members)
-        sent = upload({"present": present, "grid": rows[grid], "real": real}, self._device)
-        weights = self._weights.index_select(0, sent["present"]).requires_grad_()
-        counts = sent["real"].sum(1, keepdim=True)
+        present, grid, real = _lay_out(samples.members[rows])
+        steps = _sequences(rows[grid], samples.following)
+        real, steps = real & (steps >= 0), np.where(steps >= 0, steps, steps[0])
+        counts = np.zeros(len(self._weights), np.int64)
+        counts[present] = real.sum((0, 2))
+        share = (real / counts[present, None]).astype(np.float32)
+        sent = upload({"present": present, "steps": steps, "share": share}, self._device)
+        parameters = self._named(self._weights.index_select(0, sent["present"]))
+        leaves = [values.requires_grad_() for values in parameters.values()]
 
-        summed, statistics = torch.zeros_like(weights), weights.new_zeros(len(STATISTICS))
-        for piece, mask in zip(self._split(sent["grid"]), self._split(sent["real"]), strict=True):
-            logits, value = self._forward(weights, samples.observations, piece)
-            choices = MultiCategorical(logits, self._sizes)
+        summed = self._weights.new_zeros(len(present), self._weights.shape[1])
+        statistics = summed.new_zeros(len(STATISTICS))
+        for columns in self._split(steps.shape, samples.observations):
+            piece, weight = sent["steps"][..., columns], sent["share"][..., columns]
+            outputs, value = self._unroll(parameters, samples.observations, piece)
+            choices = distribution(outputs, self._sizes)
             losses, terms = actor_critic(
                 objective,
                 choices.log_prob(_take(samples.actions, piece)) - _take(samples.log_prob, piece),
@@ -88,26 +122,59 @@ class ModulePolicy:
                 value - _take(samples.returns, piece),
                 _take(samples.advantage, piece),
             )
-            summed += torch.autograd.grad((losses * mask / counts).sum(), weights)[0]
-            statistics += (terms * mask[..., None]).sum((0, 1))
+            slopes = torch.autograd.grad((losses * weight).sum(), leaves, materialize_grads=True)
+            summed += torch.cat([slope.reshape(len(present), -1) for slope in slopes], 1)
+            statistics += (terms * weight.sign()[..., None]).sum((0, 1, 2))
         dense = torch.zeros_like(self._weights).index_copy(0, sent["present"], summed)
-        return Gradients(dense, np.bincount(members, minlength=len(dense))), statistics
+        return Gradients(dense, counts), statistics
 
-    def _forward(
-        self, weights: torch.Tensor, observations: Mapping[str, torch.Tensor], grid: torch.Tensor
+    def _named(self, weights: torch.Tensor) -> Parameters:
+        """A lone member's parameters have no axis of members, as they need no mapping."""
+        return unflatten(self._module, weights[0] if len(weights) == 1 else weights)
+
+    def _unroll(
+        self, parameters: Parameters, observations: Mapping[str, torch.Tensor], steps: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        def one_member(
-            parameters: dict[str, torch.Tensor], seen: dict[str, torch.Tensor]
-        ) -> tuple[torch.Tensor, torch.Tensor]:
-            return torch.func.functional_call(self._module, parameters, (seen,))
+        """Outputs and values `[ticks, members, rows]`. Only the first state is the stored one."""
+        outputs, values = [], []
+        carried: dict[str, torch.Tensor] = {}
+        for tick in range(len(steps)):
+            output, value, *state = self._forward(
+                parameters, _take_all(observations, steps[tick]) | carried
+            )
+            carried = {STATE: state[0]} if state else {}
+            outputs.append(output)
+            values.append(value)
+        return torch.stack(outputs), torch.stack(values)
 
-        seen = {name: _take(values, grid) for name, values in observations.items()}
-        return torch.vmap(one_member)(unflatten(self._module, weights), seen)
+    def _forward(self, parameters: Parameters, seen: dict[str, torch.Tensor]) -> Results:
+        def one_member(parameters: Parameters, seen: dict[str, torch.Tensor]) -> Results:
+            return torch.func.functional_call(
+                self._module, parameters, (seen,), tie_weights=self._tied
+            )
 
-    def _split(self, grid: torch.Tensor) -> list[torch.Tensor]:
+        if len(next(iter(seen.values()))) > 1:
+            return torch.vmap(one_member)(parameters, seen)
+        results = one_member(parameters, {name: values[0] for name, values in seen.items()})
+        return tuple(result.unsqueeze(0) for result in results)
+
+    def _split(self, shape: tuple[int, ...], seen: Mapping[str, torch.Tensor]) -> list[slice]:
+        """Stretches of the last axis of a grid of this `shape`."""
         rows = _ROWS_AT_ONCE.get(self._device.type, _ROWS_AT_ONCE["cpu"])
-        width = max(rows // len(grid), 1)
-        return [grid[:, start : start + width] for start in range(0, grid.shape[1], width)]
+        numbers = sum(math.prod(values.shape[1:]) for values in seen.values())
+        width = max(rows // math.ceil(numbers / _NUMBERS_IN_A_ROW) // math.prod(shape[:-1]), 1)
+        return [slice(start, start + width) for start in range(0, shape[-1], width)]
+
+
+def _sequences(starts: np.ndarray, following: np.ndarray | None) -> np.ndarray:
+    """`[ticks, *starts.shape]`: the rows of the sequences, with -1 after the end of each."""
+    steps = [starts]
+    while following is not None:
+        rows = np.where(steps[-1] >= 0, following[steps[-1]], -1)
+        if rows.max() < 0:
+            break
+        steps.append(rows)
+    return np.stack(steps)
 
 
 def _lay_out(members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -123,3 +190,7 @@ def _lay_out(members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _take(values: torch.Tensor, grid: torch.Tensor) -> torch.Tensor:
     return values.index_select(0, grid.flatten()).view(*grid.shape, *values.shape[1:])
+
+
+def _take_all(seen: Mapping[str, torch.Tensor], grid: torch.Tensor) -> dict[str, torch.Tensor]:
+    return {name: _take(values, grid) for name, values in seen.items()}

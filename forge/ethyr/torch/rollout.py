@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from forge.ethyr.normaliser import LIMIT
 from forge.ethyr.torch import loss
 from forge.ethyr.torch.device import upload
 
@@ -17,10 +18,11 @@ class Decision(NamedTuple):
     log_prob: torch.Tensor  # [n]
     value: torch.Tensor  # [n]
     observations: dict[str, torch.Tensor]  # each [n, ...]
+    state: torch.Tensor | None = None  # [n, size]: what a recurrent network carries on
 
 
 class Samples(NamedTuple):
-    """A finished rollout, a row per agent-step. Only `members` is on the host."""
+    """A finished rollout, a row per agent-step. `members` and `following` are on the host."""
 
     observations: dict[str, torch.Tensor]
     actions: torch.Tensor
@@ -29,12 +31,19 @@ class Samples(NamedTuple):
     returns: torch.Tensor
     members: np.ndarray
     explained_variance: torch.Tensor  # One number: how much of the returns the values foresaw.
+    following: np.ndarray | None = None  # For a recurrent network: a sequence's next row, or -1.
 
 
 class Rollout:
-    """Collects `horizon` ticks of `slots` slots. Its memory is allocated once."""
+    """Collects `horizon` ticks of `slots` slots. Its memory is allocated once.
 
-    def __init__(self, horizon: int, slots: int, population: int, device: torch.device) -> None:
+    Lives are learned from in sequences of up to `sequence` ticks.
+    """
+
+    def __init__(
+        self, horizon: int, slots: int, population: int, device: torch.device, sequence: int = 1
+    ) -> None:
+        self._sequence = sequence
         self._slots, self._population, self._device = slots, population, device
         self._capacity = horizon * slots
         self._columns: dict[str, torch.Tensor] = {}
@@ -63,20 +72,26 @@ class Rollout:
         """Give the value of the lives that were cut short after `tick`, and did not die."""
         self._later.append((tick * self._slots + slots, value))
 
-    def finish(self, discount: float, decay: float) -> Samples | None:
-        """The samples, if there are any. They are valid until the next `add`."""
+    def finish(
+        self, discount: float, decay: float, reward_scale: np.ndarray | None = None
+    ) -> Samples | None:
+        """The samples, if any, valid until the next `add`. `reward_scale` is for each member."""
         size, later = self._size, self._later
         self._size, self._later = 0, []
         if not size:
             return None
         columns = {name: column[:size] for name, column in self._columns.items()}
         host = {"cells": self._cells[:size], "members": self._members[:size]}
-        host |= {"rewards": self._rewards, "ended": self._ended}
+        earned = self._rewards.reshape(-1)[host["cells"]]  # What empty slots got may be rubbish.
+        if reward_scale is not None:
+            earned = (earned * reward_scale[host["members"]]).clip(-LIMIT, LIMIT)
+        host |= {"rewards": earned.astype(np.float32), "ended": self._ended}
         host["cut"] = np.concatenate([self._cells[:0], *(cells for cells, _ in later)])
         sent = upload(host, self._device)
 
         # A cut, by a time limit or by the horizon, is an end whose reward includes what follows.
-        rewards = sent["rewards"].flatten()
+        rewards = sent["rewards"].new_zeros(self._capacity)
+        rewards = rewards.index_copy(0, sent["cells"], sent["rewards"])
         if later:
             future = torch.cat([value for _, value in later])
             rewards = rewards.index_add(0, sent["cut"], future, alpha=discount)
@@ -96,7 +111,14 @@ class Rollout:
             returns,
             self._members[:size],
             1 - advantage.var(correction=0) / returns.var(correction=0),
+            self._following(host["cells"]) if self._sequence > 1 else None,
         )
+
+    def _following(self, cells: np.ndarray) -> np.ndarray:
+        rows = np.full(self._capacity + self._slots, -1)
+        rows[cells] = np.arange(len(cells))
+        last = self._ended.reshape(-1)[cells] | ((cells // self._slots + 1) % self._sequence == 0)
+        return np.where(last, -1, rows[cells + self._slots])
 
 
 def minibatches(

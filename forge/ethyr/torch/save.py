@@ -19,17 +19,7 @@ from forge.ethyr.torch.snapshots import Snapshots
 logger = logging.getLogger(__name__)
 
 Snapshot = dict[str, Any]
-"""Weights with their optimiser state: `{"params": tensor, "opt": dict or None}`."""
-
-
-def snapshot(params: torch.Tensor, opt: ManualOptimizer | None) -> Snapshot:
-    return {"params": params.detach().clone(), "opt": None if opt is None else opt.state_dict()}
-
-
-def restore(saved: Snapshot, params: torch.Tensor, opt: ManualOptimizer | None) -> None:
-    if opt is not None and saved["opt"] is not None:
-        opt.load_state_dict(saved["opt"])
-    params.detach().copy_(saved["params"])
+"""`{"params": tensor, "opt": dict or None, "companions": dict of tensors}`."""
 
 
 class Saver:
@@ -57,6 +47,8 @@ class Saver:
         self.interval, self.smoothing = interval, smoothing
         self.epoch = 0
         self.best_snapshot: Snapshot | None = None
+        self.companions: dict[str, torch.Tensor] = {}
+        """Tensors that the weights mean nothing without, saved and restored with them."""
         self.about: dict[str, Any] = {}
         """Plain data that is written into both files."""
         self.accept: Callable[[Mapping[str, Any]], None] = lambda about: None
@@ -82,11 +74,29 @@ class Saver:
     def best(self) -> float:
         return self.best_snapshot["score"] if self.best_snapshot else -math.inf
 
+    def snapshot(self, params: torch.Tensor, opt: ManualOptimizer | None) -> Snapshot:
+        return {
+            "params": params.detach().clone(),
+            "opt": None if opt is None else opt.state_dict(),
+            "companions": {name: table.clone() for name, table in self.companions.items()},
+        }
+
+    def restore(self, saved: Snapshot, params: torch.Tensor, opt: ManualOptimizer | None) -> None:
+        companions = saved.get("companions", {})
+        for name, table in self.companions.items():
+            if name not in companions or companions[name].shape != table.shape:
+                raise InputError(f"The checkpoint in {self.root} has no {name} of this shape.")
+        if opt is not None and saved["opt"] is not None:
+            opt.load_state_dict(saved["opt"])
+        params.detach().copy_(saved["params"])
+        for name, table in self.companions.items():
+            table.copy_(companions[name])
+
     def checkpoint(self, params: torch.Tensor, opt: ManualOptimizer | None, reward: float) -> bool:
         """End an epoch in which `params` scored `reward`. Returns whether a reset is due."""
         self._check_weights(params)
         self.check_ownership()
-        reset = self.track(snapshot(params, opt), reward)
+        reset = self.track(self.snapshot(params, opt), reward)
         if time.monotonic() - self._written_at >= self.interval:
             self.write(params, opt)
         return reset
@@ -124,7 +134,7 @@ class Saver:
         if self._latest_on_disk is not None:
             self._snapshots.keep_latest(self._latest_on_disk)
         tracking = {"sum": self._sum, "weight": self._weight, "stale": self._stale, "best": best}
-        latest = {**snapshot(params, opt), "epoch": self.epoch, "saver": tracking}
+        latest = {**self.snapshot(params, opt), "epoch": self.epoch, "saver": tracking}
         checkpoint.write(self.latest_path, {**latest, "about": self.about, "extra": extra or {}})
         self._latest_on_disk, self._written_at = self.epoch, time.monotonic()
         self._snapshots.prune(self.epoch)
@@ -136,7 +146,7 @@ class Saver:
         """
         self.damage = []
         if best and opt is None and self.holds_best_only():
-            return self._restore(checkpoint.read(self.best_path), params, opt, "best")
+            return self._load_from(checkpoint.read(self.best_path), params, opt, "best")
         latest = self.read_latest()
         tracking = latest["saver"]
         on_disk = self._read_best(latest["epoch"])
@@ -144,7 +154,7 @@ class Saver:
         if best and not candidates:
             raise InputError(f"{self.root} has no best checkpoint yet: no update has been scored.")
         chosen, name = (candidates[0], "best") if best else (latest, "latest")
-        epoch = self._restore(chosen, params, opt, name)
+        epoch = self._load_from(chosen, params, opt, name)
 
         self.epoch, self.extra = latest["epoch"], checkpoint.with_arrays(latest["extra"])
         self._sum, self._weight = tracking["sum"], tracking["weight"]
@@ -154,7 +164,7 @@ class Saver:
         self._owns_files = True
         return epoch
 
-    def _restore(
+    def _load_from(
         self, saved: Snapshot, params: torch.Tensor, opt: ManualOptimizer | None, name: str
     ) -> int:
         self.accept(saved.get("about", {}))
@@ -164,7 +174,7 @@ class Saver:
                 f"{tuple(saved['params'].shape)}, but this population has shape "
                 f"{tuple(params.shape)} (members, weights each)."
             )
-        restore(saved, params, opt)
+        self.restore(saved, params, opt)
         return saved["epoch"]
 
     def read_latest(self) -> dict[str, Any]:

@@ -13,5 +13,5 @@ class PolicyGradient(Algorithm):
         objective = Objective(math.inf, algo.value_weight, algo.entropy)
         lesson = Lesson(objective, algo.discount, decay=1.0, epochs=1, minibatches=1)
 
-        self.workers.call("collect", self.net.params, lesson)
+        self.collect(lesson)
         self.pantheon.step(self.workers.call("learn", self.net.params))

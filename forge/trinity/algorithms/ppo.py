@@ -11,7 +11,7 @@ class PPO(Algorithm):
         objective = Objective(algo.clip, algo.value_weight, algo.entropy)
         lesson = Lesson(objective, algo.discount, algo.gae_lambda, algo.epochs, algo.minibatches)
 
-        self.workers.call("collect", self.net.params, lesson)
+        self.collect(lesson)
         for _ in range(algo.epochs * algo.minibatches - 1):
             reports = self.workers.call("learn", self.net.params)
             self.net.stepOpt([report[0] for report in reports])

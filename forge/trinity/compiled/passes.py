@@ -1,5 +1,7 @@
 """Acting and learning, each in one pass: a block goes from observation to result in the cache."""
 
+from typing import Any
+
 import numpy as np
 
 from forge.blade.world.layout import MOVES, STYLES
@@ -80,14 +82,15 @@ def learn(
             for index, row in enumerate(block):
                 sample = start + index
                 count = _weigh_choices(work, index, seen.targets[row])
-                move, attack = actions[sample, 0], MOVES
+                move: Any = np.int64(actions[sample, 0])
+                attack = MOVES
                 for choice in range(MOVES, count):
                     if _attack_code(work, choice, seen) == actions[sample, 1]:
                         attack = choice
 
                 log_ratio = log_probs[move] + log_probs[attack] - old_log_probs[sample]
                 slope = surrogate_gradient(objective, log_ratio, advantages[sample], statistics)
-                for first, last, chosen in ((0, MOVES, np.int64(move)), (MOVES, count, attack)):
+                for first, last, chosen in ((0, MOVES, move), (MOVES, count, attack)):
                     part = log_probs[first:last], probs[first:last]
                     logit_gradient(objective, part[0], part[1], chosen - first, slope, statistics)
                 _spread_slopes(work, index, count)

@@ -6,14 +6,17 @@ from pathlib import Path
 from forge.blade.lib import stored_config
 from forge.core.errors import InputError, unknown
 from forge.core.files import PathLike
-from forge.trinity.config import Config
+from forge.trinity.config import SURVIVAL, Config
 
-DEFAULT = "forage"
+DEFAULT, GENERAL = "forage", "general"
 RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 
-def load_config(source: PathLike = DEFAULT) -> Config:
-    """A recipe by its name, or a TOML file's changes to the `recipe` it names (or to `forage`)."""
+def load_config(source: PathLike = DEFAULT, base: str | None = None) -> Config:
+    """A recipe by its name, or a TOML file's changes to the `recipe` that it names.
+
+    A file that names none builds on `base`: `forage`, or `general` for another environment.
+    """
     path = Path(source).expanduser()
     if isinstance(source, str) and source.lower() in RECIPES:
         return _recipe(source)
@@ -23,13 +26,20 @@ def load_config(source: PathLike = DEFAULT) -> Config:
     settings = stored_config.read(path)
     bases = [settings.pop(key) for key in list(settings) if key.lower() == "recipe"]
     try:
-        config = _recipe(str(bases[-1]) if bases else DEFAULT).updated(settings)
+        base = str(bases[-1]) if bases else base or default_recipe(Config().updated(settings))
+        config = _recipe(base).updated(settings)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    if stored_config.is_a_runs(path):
+        config = config.from_a_stranger()
     beside = [path.parent / Path(name).expanduser() for name in config.world.maps]
     return dataclasses.replace(
         config, world=dataclasses.replace(config.world, maps=tuple(map(str, beside)))
     )
+
+
+def default_recipe(config: Config) -> str:
+    return DEFAULT if config.env.id.lower() == SURVIVAL else GENERAL
 
 
 def _recipe(name: str) -> Config:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from forge.ethyr.torch.categorical import MultiCategorical
+from forge.ethyr.torch.distributions import MultiCategorical
 from forge.ethyr.torch.loss import Objective, actor_critic, advantages
 from forge.ethyr.torch.rollout import minibatches
 

@@ -1,0 +1,104 @@
+"""The bookkeeping that turns episodes into lives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from forge.blade.adapters.spaces import Spaces
+from forge.blade.env import NOBODY, Columns, Observations, Step
+
+
+class Adapter(ABC):
+    """An `Env` whose agents come when the environment says so. God only gives them a member.
+
+    A world whose episode has ended spends the next tick on its reset, with nobody in it. So the
+    last observation is there for a bootstrap, and no transition crosses a reset.
+    """
+
+    births = 0
+
+    def __init__(self, spaces: Spaces, worlds: range, seats: int, names: Sequence[Any]) -> None:
+        self.worlds, self.seats = worlds, seats
+        self.observation_space, self.action_space = spaces.observation, spaces.action
+        self.names = names
+        """The agents that are known before any episode is played."""
+        slots = len(worlds) * seats
+        self.member = np.full(slots, NOBODY, np.int32)
+        self._seen = spaces.empty(slots)
+        self._reward = np.zeros(slots)
+        self._terminated, self._truncated = np.zeros((2, slots), bool)
+        self._age, self._return = np.zeros(slots, np.int64), np.zeros(slots)
+        self._arrivals: dict[int, Any] = {}
+        self._ended: Columns = {}
+        self._tick = 0
+
+    @abstractmethod
+    def reset(self) -> None: ...
+
+    @abstractmethod
+    def _advance(self, actions: np.ndarray) -> None:
+        """Step every world, and fill in what was seen, rewards, ends and arrivals."""
+
+    def arrivals(self) -> dict[int, Any]:
+        """The names of the agents that came since the last call and need a member, by slot."""
+        arrivals, self._arrivals = self._arrivals, {}
+        return arrivals
+
+    def observe(self, slots: np.ndarray) -> Observations:
+        return {name: values[slots] for name, values in self._seen.items()}
+
+    def step(self, actions: np.ndarray, births: np.ndarray) -> Step:
+        playing = self.member != NOBODY
+        self._reward[:] = self._terminated[:] = self._truncated[:] = False
+        self._advance(actions)
+        self._tick += 1
+        self._reward[~playing] = 0
+        self._age += playing
+        self._return += self._reward
+        ended = np.flatnonzero((self._terminated | self._truncated) & playing)
+        self._ended = self._lives(ended) if len(ended) else {}
+        self._vacate(ended)
+        return Step(self._reward, self._terminated, self._truncated, self.member != NOBODY)
+
+    def _vacate(self, slots: np.ndarray | slice) -> None:
+        self.member[slots], self._age[slots], self._return[slots] = NOBODY, 0, 0
+
+    def _lives(self, slots: np.ndarray) -> Columns:
+        return {
+            "member": self.member[slots],
+            "world": slots // self.seats + self.worlds.start,
+            "seat": slots % self.seats,
+            "birth": self._tick - self._age[slots],
+            "death": np.full(len(slots), self._tick),
+            "lifetime": self._age[slots],
+            "reward": self._return[slots],
+            "truncated": ~self._terminated[slots],
+        }
+
+    def ended_lives(self) -> Columns:
+        return self._ended
+
+    def living(self) -> Columns:
+        slots = np.flatnonzero(self.member != NOBODY)
+        worlds = slots // self.seats + self.worlds.start
+        return {"member": self.member[slots], "world": worlds, "age": self._age[slots]}
+
+    def _slots(self, world: int) -> slice:
+        return slice(world * self.seats, (world + 1) * self.seats)
+
+    def _saved_agents(self, slots: slice) -> dict[str, Any]:
+        columns: Columns = {"member": self.member, "age": self._age, "return": self._return}
+        return {"tick": self._tick, **{name: c[slots].copy() for name, c in columns.items()}}
+
+    def _restore_agents(self, slots: slice, saved: dict[str, Any]) -> None:
+        self.member[slots], self._age[slots] = saved["member"], saved["age"]
+        self._return[slots] = saved["return"]
+        for slot in range(*slots.indices(len(self.member))):
+            self._arrivals.pop(slot, None)
+
+
+def close(env: Any) -> None:
+    if hasattr(env, "close"):
+        env.close()

@@ -1,0 +1,34 @@
+"""Gymnasium's spaces as plain data and arrays, which a checkpoint can hold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+
+def describe(space: Any) -> list[Any]:
+    if isinstance(space, Dict):
+        return ["Dict", {key: describe(part) for key, part in space.items()}]
+    if isinstance(space, Tuple):
+        return ["Tuple", [describe(part) for part in space]]
+    if isinstance(space, Box):
+        return ["Box", space.low, space.high]
+    if isinstance(space, MultiBinary):
+        return ["MultiBinary", np.asarray(space.n).tolist()]
+    if isinstance(space, Discrete):
+        return ["Discrete", space.n, space.start]
+    return ["MultiDiscrete", space.nvec, space.start]
+
+
+def rebuild(description: Sequence[Any]) -> Any:
+    kind, first, *rest = description
+    if kind == "Dict":
+        return Dict({key: rebuild(part) for key, part in first.items()})
+    if kind == "Tuple":
+        return Tuple(map(rebuild, first))
+    if kind == "Box":
+        return Box(first, rest[0], first.shape, first.dtype)
+    if kind == "MultiBinary":
+        return MultiBinary(first)
+    return (Discrete if kind == "Discrete" else MultiDiscrete)(first, start=rest[0])

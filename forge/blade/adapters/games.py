@@ -1,0 +1,198 @@
+"""PettingZoo and Gymnasium environments, one for each world."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from forge.blade.adapters.base import Adapter, close
+from forge.blade.adapters.spaces import Codec, Spaces
+from forge.core.errors import InputError
+from forge.core.seeds import generator
+
+SOLO = "agent_0"
+_LONGEST_REPLAY = 100_000
+
+
+class Solo:
+    """A Gymnasium environment as a parallel one with a single agent."""
+
+    possible_agents = (SOLO,)
+
+    def __init__(self, env: Any) -> None:
+        self._env, self.close = env, env.close
+        self.agents: tuple[str, ...] = ()
+
+    def observation_space(self, name: str) -> Any:
+        return self._env.observation_space
+
+    def action_space(self, name: str) -> Any:
+        return self._env.action_space
+
+    def reset(self, seed: int) -> list[dict[str, Any]]:
+        self.agents = self.possible_agents
+        return [{SOLO: part} for part in self._env.reset(seed=seed)]
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+        seen, reward, terminated, truncated, info = self._env.step(actions[SOLO])
+        return {SOLO: seen}, {SOLO: reward}, {SOLO: terminated}, {SOLO: truncated}, {SOLO: info}
+
+
+@dataclass
+class _Episode:
+    """All that is needed to play an episode again, and to tell whether it went the same way."""
+
+    number: int
+    actions: list[bytes] = field(default_factory=list)
+    checksum: int = 0
+    slots: dict[Any, int] = field(default_factory=dict)
+
+
+class Games(Adapter):
+    """A checkpoint cannot hold an environment's objects. It holds each episode's seed and actions
+    instead, and a resume plays them again and checks that the same things happen."""
+
+    def __init__(
+        self,
+        make: Callable[[], Any],
+        spaces: Spaces,
+        worlds: range,
+        seats: int,
+        names: Sequence[Any],
+        seed: int,
+    ) -> None:
+        super().__init__(spaces, worlds, seats, names)
+        self._spaces, self._seed = spaces, seed
+        self._games = [make() for _ in worlds]
+        self._episodes = [_Episode(-1) for _ in worlds]
+        self._homes = {name: seat for seat, name in enumerate(names[:seats])}
+        self._known_codecs: list[tuple[tuple[Any, Any], Codec]] = []
+        self._codecs: dict[int, Codec] = {}
+
+    def reset(self) -> None:
+        self._vacate(slice(None))
+        for world in range(len(self.worlds)):
+            self._begin(world, 0)
+
+    def close(self) -> None:
+        for game in self._games:
+            close(game)
+
+    def _advance(self, actions: np.ndarray) -> None:
+        moves = {codec: codec.actions(actions) for _, codec in self._known_codecs}
+        for world, episode in enumerate(self._episodes):
+            if episode.slots:
+                own = {name: moves[self._codecs[s]][s] for name, s in episode.slots.items()}
+                self._play(world, actions[self._slots(world)], own)
+            else:
+                self._begin(world, episode.number + 1)
+
+    def _begin(self, world: int, number: int) -> None:
+        self._episodes[world] = _Episode(number)
+        seed = generator(self._seed, "episode", self.worlds[world], number).integers(2**31)
+        observations, infos = self._games[world].reset(seed=int(seed))
+        self._welcome(world, {}, observations, infos)
+        if not self._episodes[world].slots:
+            raise InputError("The environment has no agents after a reset.")
+
+    def _play(self, world: int, actions: np.ndarray, moves: dict[Any, Any]) -> None:
+        """`moves` is `actions[seats, parts]` as the agents' own spaces have them."""
+        game, episode = self._games[world], self._episodes[world]
+        before = dict(episode.slots)
+        if len(episode.actions) < _LONGEST_REPLAY:
+            episode.actions.append(actions.tobytes())
+        observations, rewards, terminated, truncated, infos = game.step(moves)
+        present = set(game.agents)
+        for name, slot in before.items():
+            if name in observations:
+                self._see(episode, slot, observations[name], infos.get(name))
+            try:
+                self._reward[slot : slot + 1] = rewards.get(name, 0)
+            except (TypeError, ValueError):
+                raise InputError(f"A reward must be one number, not {rewards[name]!r}.") from None
+            episode.checksum = zlib.crc32(self._reward[slot], episode.checksum)
+            self._truncated[slot] = cut_short = bool(truncated.get(name))
+            self._terminated[slot] = terminated.get(name) or not (cut_short or name in present)
+            if cut_short or self._terminated[slot]:
+                del episode.slots[name]
+        if present - before.keys():
+            gone = {name for name in present if terminated.get(name) or truncated.get(name)}
+            self._welcome(
+                world, before, {k: observations[k] for k in observations.keys() - gone}, infos
+            )
+
+    def _welcome(
+        self, world: int, before: Mapping[Any, int], observations: Mapping[Any, Any], infos: Any
+    ) -> None:
+        """Seat the newcomers, but not where a life has only just ended."""
+        game, episode, first = self._games[world], self._episodes[world], world * self.seats
+        free = set(range(self.seats)) - {slot - first for slot in before.values()}
+        for name in game.agents:
+            if name in before or name not in observations:
+                continue
+            if not free:
+                raise InputError(
+                    f"A world has more agents than its {self.seats} slots. Raise env.slots."
+                )
+            seat = self._homes[name] if self._homes.get(name) in free else max(free)
+            free.remove(seat)
+            episode.slots[name] = slot = first + seat
+            self._arrivals[slot] = name
+            self._codecs[slot] = self._codec(game.observation_space(name), game.action_space(name))
+            for values in self._seen.values():
+                values[slot] = 0
+            self._see(episode, slot, observations[name], infos.get(name))
+
+    def _see(self, episode: _Episode, slot: int, observation: Any, info: Any) -> None:
+        self._codecs[slot].write(self._seen, slot, observation, info)
+        for values in self._seen.values():
+            episode.checksum = zlib.crc32(values[slot].data, episode.checksum)
+
+    def _codec(self, *own: Any) -> Codec:
+        for known, codec in self._known_codecs:
+            if known == own:
+                return codec
+        self._known_codecs.append(((own[0], own[1]), Codec(self._spaces, *own)))
+        return self._known_codecs[-1][1]
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return [
+            {
+                **self._saved_agents(self._slots(world)),
+                "episode": episode.number,
+                "actions": np.frombuffer(b"".join(episode.actions), self._spaces.action_type),
+                "checksum": episode.checksum,
+            }
+            for world, episode in enumerate(self._episodes)
+        ]
+
+    def load_state_dict(self, state: list[dict[str, Any]]) -> str | None:
+        self._tick, restored = state[0]["tick"], True
+        for world, saved in enumerate(state):
+            if "episode" in saved and self._replay(world, saved):
+                self._restore_agents(self._slots(world), saved)
+                continue
+            restored = False
+            self._arrivals = {s: n for s, n in self._arrivals.items() if s // self.seats != world}
+            self._begin(world, saved.get("episode", self._tick) + 1)
+        return None if restored else "the environment did not repeat itself from a seed and actions"
+
+    def _replay(self, world: int, saved: dict[str, Any]) -> bool:
+        record = saved["actions"].reshape(-1, self.seats, self._spaces.parts)
+        if len(record) >= _LONGEST_REPLAY:
+            return False
+        self._begin(world, saved["episode"])
+        for actions in record:
+            slots = self._episodes[world].slots
+            if not slots or not self._allowed(world, actions):
+                return False
+            own = {n: self._codecs[s].actions(actions)[s % self.seats] for n, s in slots.items()}
+            self._play(world, actions, own)
+        return self._episodes[world].checksum == saved["checksum"]
+
+    def _allowed(self, world: int, actions: np.ndarray) -> bool:
+        """An episode that has gone another way must not be sent an illegal action."""
+        slots = np.array(list(self._episodes[world].slots.values()))
+        return self._spaces.allows(self._seen, slots, actions[slots - world * self.seats])

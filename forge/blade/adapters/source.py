@@ -1,0 +1,138 @@
+"""What kind of environment the user gave, and how to make a batch of worlds from it."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import AutoresetMode
+
+from forge.blade.adapters.base import close
+from forge.blade.adapters.games import Games, Solo
+from forge.blade.adapters.spaces import Spaces
+from forge.blade.adapters.vector import Vector
+from forge.blade.env import Env
+from forge.blade.world import World, WorldConfig
+from forge.core.errors import InputError
+
+_FEWEST_OPEN_SLOTS = 64
+
+
+class Source:
+    """`maker` is a Gymnasium id, or makes a Gymnasium, parallel PettingZoo or Forge environment.
+
+    One that takes `worlds` makes a Forge `Env`, and is also given `seed`. Building a `Source`
+    makes one environment, to learn its spaces.
+    """
+
+    def __init__(
+        self,
+        maker: str | Callable[..., Any],
+        kwargs: Mapping[str, Any],
+        slots: int | None = None,
+        vector: bool = True,
+    ) -> None:
+        self._maker, self._kwargs = maker, kwargs
+        self._native = not isinstance(maker, str) and _takes_worlds(maker)
+        self._vector = vector and isinstance(maker, str)
+        self.world: WorldConfig | None = None
+        """The rules, if the environment is the survival world."""
+        self.agents: dict[Any, tuple[Any, Any]]
+        """The observation and action space of each agent that is known from the start."""
+        if isinstance(maker, str) and maker.startswith("forge/"):
+            importlib.import_module("forge.blade.export")
+        if self._native:
+            self._probe_native()
+        else:
+            self._probe_game(slots)
+        self.spaces = Spaces(*zip(*self.agents.values(), strict=True))
+
+    def make(self, worlds: range, seed: int) -> Env:
+        if self._native:
+            return self._call(worlds=worlds, seed=seed)
+        if self._vector and (batch := self._vector_form(len(worlds))):
+            return Vector(batch, self.spaces, worlds, seed)
+        return Games(self._game, self.spaces, worlds, self.seats, list(self.agents), seed)
+
+    def _probe_native(self) -> None:
+        env = self._call(worlds=range(1), seed=0)
+        needed = [*Env.__annotations__, *(name for name in vars(Env) if name[0] != "_")]
+        if hasattr(env, "reset"):
+            env.reset()
+        if missing := [name for name in needed if not hasattr(env, name)]:
+            raise InputError(f"A Forge Env needs {', '.join(missing)}, which {env!r} lacks.")
+        self.world = env.config if isinstance(env, World) else None
+        self.agents, self.seats = {"": (env.observation_space, env.action_space)}, env.seats
+        close(env)
+
+    def _probe_game(self, slots: int | None) -> None:
+        game = self._game()
+        with _explained("start"):
+            game.reset(seed=0)  # Some import their physics only now.
+        names = list(getattr(game, "possible_agents", None) or ())
+        # A slot rests for a tick after a death, so worlds with open casts need some to spare.
+        most = getattr(game, "max_num_agents", len(game.agents))
+        self.seats = slots or len(names) or max(2 * most, _FEWEST_OPEN_SLOTS)
+        if not (names := names or list(game.agents)):
+            raise InputError("The environment has no agents after a reset.")
+        self.agents = {n: (game.observation_space(n), game.action_space(n)) for n in names}
+        close(game)
+
+    def _game(self) -> Any:
+        env = self._call()
+        if isinstance(env, gymnasium.Env):
+            return Solo(env)
+        if hasattr(env, "agent_iter"):
+            raise InputError(
+                "This is a turn-based (AEC) PettingZoo environment. Give its parallel_env, or "
+                "convert it with pettingzoo.utils.aec_to_parallel."
+            )
+        if not all(callable(getattr(env, n, None)) for n in ("step", "observation_space")):
+            raise InputError(
+                f"The environment's maker returned {type(env).__name__}. It must return one "
+                "Gymnasium or parallel PettingZoo environment, or take `worlds` and `seed` and "
+                "return a Forge Env."
+            )
+        return env
+
+    def _call(self, **extra: Any) -> Any:
+        maker = self._maker
+        make = functools.partial(gymnasium.make, maker) if isinstance(maker, str) else maker
+        with _explained("be made"):
+            return make(**extra, **self._kwargs)
+
+    def _vector_form(self, worlds: int) -> Any:
+        spec = gymnasium.registry.get(str(self._maker).rpartition(":")[2])
+        if spec is None or spec.vector_entry_point is None or spec.additional_wrappers:
+            return None
+        try:
+            batch = gymnasium.make_vec(spec, worlds, "vector_entry_point", **self._kwargs)
+        except TypeError:  # It takes other arguments than the single form.
+            return None
+        own = batch.single_observation_space, batch.single_action_space
+        resets_next = batch.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP
+        if resets_next and [own] == list(self.agents.values()):
+            return batch
+        batch.close()
+        return None
+
+
+def _takes_worlds(maker: Callable[..., Any]) -> bool:
+    try:
+        return "worlds" in inspect.signature(maker).parameters
+    except (TypeError, ValueError):
+        return False
+
+
+@contextlib.contextmanager
+def _explained(doing: str) -> Iterator[None]:
+    """The errors that mean a wrong name, a wrong argument or a missing package."""
+    try:
+        yield
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        raise InputError(f"The environment needs a package that is missing: {error}") from error
+    except (TypeError, gymnasium.error.Error) as error:
+        raise InputError(f"The environment could not {doing}: {error}") from error

@@ -1,0 +1,68 @@
+"""How a network's outputs become actions. Noise is uniform, and comes from the caller."""
+
+import math
+from itertools import accumulate, pairwise
+
+import torch
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_NEARLY_ONE = 1 - 2**-23
+
+
+class MultiCategorical:
+    """Independent choices. `logits[..., sum(sizes)]` are minus infinity where one is illegal."""
+
+    def __init__(self, logits: torch.Tensor, sizes: tuple[int, ...]) -> None:
+        bounds = pairwise(accumulate(sizes, initial=0))
+        self._log_probs = [logits[..., start:end].log_softmax(-1) for start, end in bounds]
+
+    def sample(self, noise: torch.Tensor) -> torch.Tensor:
+        """Actions `[..., parts]` from uniform `noise` of that shape, the same on any device."""
+        choices = []
+        for part, log_probs in enumerate(self._log_probs):
+            probs = log_probs.exp()
+            passed = (probs.cumsum(-1) > noise[..., part, None]) & (probs > 0)
+            # The first choice to pass the noise; if rounding leaves none, the likeliest.
+            choices.append(probs.masked_fill(passed, 2).argmax(-1))
+        return torch.stack(choices, -1).int()
+
+    def mode(self) -> torch.Tensor:
+        return torch.stack([log_probs.argmax(-1) for log_probs in self._log_probs], -1).int()
+
+    def log_prob(self, actions: torch.Tensor) -> torch.Tensor:
+        chosen = [
+            log_probs.gather(-1, actions[..., part, None].long())
+            for part, log_probs in enumerate(self._log_probs)
+        ]
+        return torch.cat(chosen, -1).sum(-1)
+
+    def entropy(self) -> torch.Tensor:
+        log_probs = torch.cat(self._log_probs, -1)
+        return -(log_probs.exp() * log_probs.masked_fill(log_probs == -torch.inf, 0)).sum(-1)
+
+
+class Gaussian:
+    """Independent normal numbers. `outputs` is all the means, then all the log deviations."""
+
+    def __init__(self, outputs: torch.Tensor) -> None:
+        size = outputs.shape[-1] // 2
+        self._mean, self._log_std = outputs[..., :size], outputs[..., size:]
+
+    def sample(self, noise: torch.Tensor) -> torch.Tensor:
+        normal = math.sqrt(2) * (2 * noise - 1).clamp(-_NEARLY_ONE, _NEARLY_ONE).erfinv()
+        return self._mean + self._log_std.exp() * normal
+
+    def mode(self) -> torch.Tensor:
+        return self._mean
+
+    def log_prob(self, actions: torch.Tensor) -> torch.Tensor:
+        normal = (actions - self._mean) / self._log_std.exp()
+        return -(0.5 * normal.square() + self._log_std + _LOG_ROOT_TWO_PI).sum(-1)
+
+    def entropy(self) -> torch.Tensor:
+        return (self._log_std + 0.5 + _LOG_ROOT_TWO_PI).sum(-1)
+
+
+def distribution(outputs: torch.Tensor, sizes: tuple[int, ...]) -> MultiCategorical | Gaussian:
+    """`sizes` is the number of choices in each part of an action, and empty for real numbers."""
+    return MultiCategorical(outputs, sizes) if sizes else Gaussian(outputs)

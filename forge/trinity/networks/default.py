@@ -1,0 +1,117 @@
+"""The network chosen from the spaces: an MLP, with a CNN per image and a GRU if asked."""
+
+import math
+from typing import Any
+
+import torch
+from gymnasium.spaces import Discrete, MultiDiscrete, flatdim
+from torch import nn
+
+from forge.blade.adapters.spaces import image_shape, walk
+
+_FILTERS = 32
+_LARGE_IMAGE, _SMALL_IMAGE = 64, 8
+
+
+class DefaultNetwork(nn.Module):
+    """The actor and the critic have two layers each, and share what comes before."""
+
+    def __init__(self, observation: Any, action: Any, hidden: int, recurrent: bool) -> None:
+        super().__init__()
+        self.paths, leaves = zip(*walk(observation), strict=True)
+        encoders, widths = zip(*(_encoder(leaf, hidden) for leaf in leaves), strict=True)
+        self.encoders = nn.ModuleList(encoders)
+        self.state_size = hidden if recurrent else 0
+        self.memory = GRU(sum(widths), hidden) if recurrent else None
+        self.actor = _tower(sum(widths) + self.state_size, hidden, flatdim(action), gain=0.01)
+        self.critic = _tower(sum(widths) + self.state_size, hidden, 1, gain=1.0)
+
+    def forward(self, observation: Any, state: Any = None) -> tuple[torch.Tensor, ...]:
+        codes = []
+        for path, encoder in zip(self.paths, self.encoders, strict=True):
+            leaf = observation
+            for key in path:
+                leaf = leaf[key]
+            codes.append(encoder(leaf))
+        code = torch.cat(codes, -1)
+        if self.memory is None:
+            return self.actor(code), self.critic(code)
+        state = self.memory(code, state)
+        code = torch.cat([code, state], -1)
+        return self.actor(code), self.critic(code), state
+
+
+class GRU(nn.Module):
+    """`nn.GRUCell` (Cho et al., 2014), whose fused GPU kernel cannot be mapped over members."""
+
+    def __init__(self, inputs: int, size: int) -> None:
+        super().__init__()
+        self.input, self.state = _linear(inputs, 3 * size, 1.0), _linear(size, 3 * size, 1.0)
+
+    def forward(self, code: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
+        size, seen, kept = state.shape[-1], self.input(code), self.state(state)
+        gates = (seen[..., size:] + kept[..., size:]).sigmoid()
+        fresh = (seen[..., :size] + gates[..., :size] * kept[..., :size]).tanh()
+        return fresh + gates[..., size:] * (state - fresh)
+
+
+class _Flat(nn.Module):
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        return values.reshape(len(values), -1)
+
+
+class _OneHot(nn.Module):
+    owners: torch.Tensor
+    choices: torch.Tensor
+
+    def __init__(self, leaf: Any) -> None:
+        super().__init__()
+        sizes = torch.tensor(leaf.n if isinstance(leaf, Discrete) else leaf.nvec).flatten()
+        choices = torch.cat([torch.arange(size) for size in sizes.tolist()])
+        self.register_buffer("owners", torch.repeat_interleave(sizes.long()), persistent=False)
+        self.register_buffer("choices", choices, persistent=False)
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        return (
+            values.reshape(len(values), -1).index_select(1, self.owners) == self.choices
+        ).float()
+
+
+class _Convolutions(nn.Module):
+    """Halves the image until it is small."""
+
+    def __init__(self, leaf: Any, shape: tuple[int, int, int], width: int) -> None:
+        super().__init__()
+        self.shape = shape
+        self.channels_last = len(leaf.shape) > 2 and tuple(leaf.shape) != shape
+        channels, *sides = shape
+        stride = 4 if min(sides) >= _LARGE_IMAGE else 1
+        layers: list[nn.Module] = []
+        while not layers or max(sides) > _SMALL_IMAGE:
+            kernel = 7 if stride == 4 else 3
+            layers += [nn.Conv2d(channels, _FILTERS, kernel, stride, kernel // 2), nn.ReLU()]
+            channels, sides, stride = _FILTERS, [math.ceil(side / stride) for side in sides], 2
+        last = _linear(channels * math.prod(sides), width, math.sqrt(2))
+        self.layers = nn.Sequential(*layers, nn.Flatten(), last, nn.ReLU())
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        images = images.movedim(-1, 1) if self.channels_last else images
+        return self.layers(images.reshape(len(images), *self.shape))
+
+
+def _encoder(leaf: Any, hidden: int) -> tuple[nn.Module, int]:
+    if shape := image_shape(leaf):
+        return _Convolutions(leaf, shape, 2 * hidden), 2 * hidden
+    return _OneHot(leaf) if isinstance(leaf, Discrete | MultiDiscrete) else _Flat(), flatdim(leaf)
+
+
+def _tower(inputs: int, hidden: int, outputs: int, gain: float) -> nn.Module:
+    first, second = _linear(inputs, hidden, math.sqrt(2)), _linear(hidden, hidden, math.sqrt(2))
+    return nn.Sequential(first, nn.Tanh(), second, nn.Tanh(), _linear(hidden, outputs, gain))
+
+
+def _linear(inputs: int, outputs: int, gain: float) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer

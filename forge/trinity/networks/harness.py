@@ -1,0 +1,114 @@
+"""What stands between the workers' flat arrays and a single-agent network."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from torch import nn
+
+from forge.blade.adapters.spaces import MASK, Spaces, image_shape, leaf_name
+from forge.blade.world.layout import MOVES
+from forge.core.errors import InputError
+from forge.ethyr.torch.memory import STATE
+
+_LARGEST_OUTPUT = 1e9  # Differences of two still fit a float, so no NaN can come of them.
+_LOG_STD_RANGE = -7.0, 2.0
+
+
+class Harness(nn.Module):
+    """Gives `network` observations shaped as their space is, and masks what it returns.
+
+    For a Box of actions it adds a learned deviation. `survival` takes the mask from `targets`.
+    """
+
+    def __init__(self, network: nn.Module, spaces: Spaces, survival: bool = False) -> None:
+        super().__init__()
+        _check_layers(network)
+        self.network, self.spaces, self.survival = network, spaces, survival
+        self.state_size = int(getattr(network, "state_size", 0))
+        self.log_std = None if spaces.sizes else nn.Parameter(torch.zeros(spaces.outputs))
+
+    def forward(self, seen: Mapping[str, torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        observation = _structured(self.spaces.observation, seen)
+        results = self.network(observation, *([seen[STATE]] if self.state_size else []))
+        outputs, value, *state = self._checked(results, len(next(iter(seen.values()))))
+        outputs = outputs.clamp(-_LARGEST_OUTPUT, _LARGEST_OUTPUT)
+        illegal = self._illegal(seen)
+
+        def masked(values: torch.Tensor, fill: float) -> torch.Tensor:
+            return values if illegal is None else values.masked_fill(illegal, fill)
+
+        if self.log_std is not None:  # A padded number is a constant, and gets no gradient.
+            log_std = self.log_std.clamp(*_LOG_STD_RANGE).expand_as(outputs)
+            outputs = torch.cat([masked(outputs, 0), masked(log_std, 0)], -1)
+        elif isinstance(self.spaces.action, MultiBinary):
+            off, on = torch.zeros_like(outputs), masked(outputs, -torch.inf)
+            outputs = torch.stack([off, on], -1).flatten(1)
+        else:
+            outputs = masked(outputs, -torch.inf)
+        return outputs, value.reshape(-1), *state
+
+    def _illegal(self, seen: Mapping[str, torch.Tensor]) -> torch.Tensor | None:
+        if self.survival:
+            return nn.functional.pad(seen["targets"].flatten(1) == 0, (MOVES, 0))
+        return seen[MASK] == 0 if MASK in seen else None
+
+    def _checked(self, results: Any, rows: int) -> list[torch.Tensor]:
+        wanted: dict[str, list[tuple[int, ...]]] = {"outputs": [(rows, self.spaces.outputs)]}
+        wanted["value"] = [(rows,), (rows, 1)]
+        wanted |= {"state": [(rows, self.state_size)]} if self.state_size else {}
+        tensors = list(results) if isinstance(results, tuple | list) else []
+        if len(tensors) != len(wanted) or not all(map(torch.is_tensor, tensors)):
+            raise InputError(
+                f"The network must return the tensors ({', '.join(wanted)}). A recurrent one has "
+                "an attribute `state_size`, takes a state too, and returns the next one last."
+            )
+        for (name, shapes), tensor in zip(wanted.items(), tensors, strict=True):
+            if tensor.shape not in shapes:
+                raise InputError(
+                    f"For {rows} observations and actions in {self.spaces.action}, the network's "
+                    f"{name} must have shape {shapes[0]}, not {tuple(tensor.shape)}."
+                )
+        return tensors
+
+
+def _structured(space: Any, seen: Mapping[str, torch.Tensor], path: tuple[Any, ...] = ()) -> Any:
+    if isinstance(space, Dict):
+        return {key: _structured(part, seen, (*path, key)) for key, part in space.items()}
+    if isinstance(space, Tuple):
+        return tuple(_structured(part, seen, (*path, i)) for i, part in enumerate(space))
+    values = seen[leaf_name(path)]
+    if isinstance(space, Discrete | MultiDiscrete):
+        return values.long()
+    if isinstance(space, Box) and space.dtype == np.uint8 and image_shape(space):
+        return values.float() / max(int(space.high.max()), 1)
+    return values.float()
+
+
+def _check_layers(network: Any) -> None:
+    if not isinstance(network, nn.Module):
+        raise InputError(f"The network must be an nn.Module, not {type(network).__name__}.")
+    for name, layer in network.named_modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            raise InputError(
+                f"The network's layer {name!r} is a batch norm, which makes one agent's action "
+                "depend on the others in its batch. Use LayerNorm or GroupNorm."
+            )
+        if isinstance(layer, nn.modules.dropout._DropoutNd) and layer.p and layer.training:
+            raise InputError(
+                f"The network's layer {name!r} is a dropout, so an action would have one "
+                "probability when it is taken and another when it is learned from."
+            )
+    weights = dict(network.named_parameters())
+    if not weights:
+        raise InputError("The network has no parameters to learn.")
+    for name, weight in weights.items():
+        if nn.parameter.is_lazy(weight):
+            raise InputError(f"The network's parameter {name!r} is lazy. Give the layer its size.")
+        if not weight.requires_grad or weight.dtype != torch.float32:
+            raise InputError(
+                f"The network's parameter {name!r} is frozen or not float32, but every parameter "
+                "is learned in one float32 tensor. Make a constant a buffer."
+            )

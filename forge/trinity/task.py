@@ -1,0 +1,143 @@
+"""What a config asks for: its environment, and a network that fits it."""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import torch
+from gymnasium.spaces import Box
+from torch import nn
+
+from forge.blade.adapters import Source, Spaces
+from forge.blade.adapters.description import describe, rebuild
+from forge.blade.adapters.spaces import image_shape
+from forge.blade.env import Env
+from forge.blade.world import World, WorldConfig
+from forge.blade.world.world import agent_spaces
+from forge.core.errors import InputError
+from forge.core.imports import follow
+from forge.core.seeds import generator
+from forge.trinity.ann import ANN
+from forge.trinity.config import SURVIVAL, Config
+from forge.trinity.networks import DefaultNetwork, Harness
+
+_GYM = "gym:"
+_SHIPPED = ("mpe2.simple_spread_v4:parallel_env",)  # Recipes name these, so a run may too.
+
+
+class Task:
+    """`agents` holds each kind of agent's spaces. `world` is the survival world's rules, if so."""
+
+    def __init__(
+        self,
+        config: Config,
+        agents: Mapping[Any, tuple[Any, Any]],
+        world: WorldConfig | None,
+        source: Source | None = None,
+    ) -> None:
+        self.config = dataclasses.replace(config, world=world) if world else config
+        self.agents, self.survival, self._source = agents, world is not None, source
+        self.spaces = Spaces(*zip(*agents.values(), strict=True))
+        self.seats = source.seats if source else config.world.agents
+        self._network = _own_code(config, "network") if config.network.id != "auto" else None
+        if self._network is None and self.survival and not config.network.recurrent:
+            self._network = ANN
+        self.uses_ann = isinstance(self._network, type) and issubclass(self._network, ANN)
+        if self.uses_ann and not self.survival:
+            raise InputError(f"ANN is for the survival world, not for {config.env.id}.")
+        self.compilable = self._network is ANN
+        self.scales_rewards = config.env.normalize_rewards and not self.survival
+        self.normalised = {
+            name: math.prod(leaf.shape)
+            for name, leaf in self.spaces.leaves.items()
+            if isinstance(leaf, Box) and not image_shape(leaf) and not self.uses_ann
+            if config.env.normalize_observations
+        }
+        """The observations that are standardised, and the numbers in each."""
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        env = config.env
+        if env.id.lower() == SURVIVAL:
+            if env.kwargs:
+                raise InputError("The survival world takes no env.kwargs. Use the section `world`.")
+            return cls(config, {"": agent_spaces(config.world)}, config.world)
+        if env.id.lower().startswith(_GYM):
+            maker: Any = env.id[len(_GYM) :]
+            if ":" in maker:  # Gymnasium imports what comes before it.
+                _check_vouched(config, "env")
+        elif ":" in env.id:
+            maker = _own_code(config, "env")
+        else:
+            raise InputError(
+                f"Unknown environment {env.id!r}. Give gym:{env.id}, MODULE:CALLABLE or survival."
+            )
+        source = Source(maker, env.kwargs, env.slots, env.vector)
+        return cls(config, source.agents, source.world, source)
+
+    @classmethod
+    def described(cls, config: Config, description: Mapping[str, Any]) -> Self:
+        """From `describe()`, with no environment. It can make networks only."""
+        kinds = [(rebuild(seen), rebuild(action)) for seen, action in description["spaces"]]
+        agents = {name: kinds[kind] for name, kind in description["agents"].items()}
+        return cls(config, agents, description["world"] and WorldConfig(**description["world"]))
+
+    def describe(self) -> dict[str, Any]:
+        kinds: list[tuple[Any, Any]] = []
+        for own in self.agents.values():
+            if own not in kinds:
+                kinds.append(own)
+        return {
+            "spaces": [[describe(space) for space in own] for own in kinds],
+            "agents": {str(name): kinds.index(own) for name, own in self.agents.items()},
+            "world": vars(self.config.world) if self.survival else None,
+        }
+
+    def make_env(self, worlds: range) -> Env:
+        seed, held_out = self.config.run.seed, self.config.TEST
+        if self._source is None:
+            return World(self.config.world, worlds, seed, held_out=held_out)
+        purpose = "held-out environment" if held_out else "environment"
+        return self._source.make(worlds, int(generator(seed, purpose).integers(2**31)))
+
+    def make_network(self, seed: int = 0) -> nn.Module:
+        """A module for `ModulePolicy`. Workers share seed 0, so that random buffers agree."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            if self.uses_ann and self._network:
+                return self._network(self.config)
+            return Harness(self._single_agent_network(), self.spaces, self.survival)
+
+    def _single_agent_network(self) -> Any:
+        spaces, settings = (self.spaces.observation, self.spaces.action), self.config.network
+        if self._network is None:
+            return DefaultNetwork(*spaces, settings.hidden, settings.recurrent)
+        if isinstance(self._network, nn.Module):
+            return copy.deepcopy(self._network).cpu()
+        try:
+            return self._network(*spaces)
+        except TypeError as error:
+            raise InputError(
+                f"The network {settings.id} is called with (observation_space, action_space), "
+                f"which failed: {error}"
+            ) from error
+
+
+def _own_code(config: Config, role: str) -> Any:
+    if (code := getattr(config.code, role)) is None:
+        _check_vouched(config, role)
+        code = follow(getattr(config, role).id, role)
+    if not callable(code):
+        raise InputError(f"The {role} {getattr(config, role).id} is not a function or a class.")
+    return code
+
+
+def _check_vouched(config: Config, role: str) -> None:
+    path, vouched = getattr(config, role).id, config.code.vouched
+    if vouched is not None and path not in (*vouched, *_SHIPPED):
+        raise InputError(
+            f"This run used your own {role}, {path}. A run holds no code, and Forge imports none "
+            f"on its word: pass it again, with {role}= or --{role} {path}."
+        )
