@@ -11,14 +11,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", default="30e6")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--reset-tol", default=16, help="The default, 256, needs far longer runs.")
+    parser.add_argument("--tolerances", nargs="+", default=["off", "16", "3"], help="reset_tol")
     args = parser.parse_args()
-    print("| Recipe | Rollback | Lifetime by seed | Rollbacks by seed |\n|---|---|---|---|")
+    print("| Recipe | reset_tol | Lifetime by seed | Rollbacks by seed |\n|---|---|---|---|")
     for recipe in ("forage", "combat"):
-        for rollback in ("off", "on"):
+        for tolerance in args.tolerances:
             flags = ["--steps", args.steps, "--workers", 1, "--no-progress"]
-            flags += [f"--set=checkpoint.rollback={rollback}"]
-            flags += [f"--set=checkpoint.reset_tol={args.reset_tol}"]
+            if tolerance != "off":
+                flags += ["--set=checkpoint.rollback=on", f"--set=checkpoint.reset_tol={tolerance}"]
             scores, counts = [], []
             for seed in range(args.seeds):
                 with scratch() as folder:
@@ -26,7 +26,7 @@ def main() -> None:
                     scores.append(f"{run_forge('eval', folder)['score']:.1f}")
                     counts.append(str(forge.load_run(folder).updates.rollback.sum()))
             print(
-                f"| {recipe} | {rollback} | {', '.join(scores)} | {', '.join(counts)} |", flush=True
+                f"| {recipe} | {tolerance} | {', '.join(scores)} | {', '.join(counts)} |", flush=True
             )
 
 

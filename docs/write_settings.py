@@ -1,0 +1,44 @@
+"""Prints `settings.md` from the config's own fields: python docs/write_settings.py"""
+
+import dataclasses
+import json
+from typing import Any
+
+from forge.trinity import Config, load_config
+
+RECIPES = ("classic", "forage", "general")
+HEADER = """# Settings
+
+Change one with `--set section.key=value`, in a [TOML file](commands.md#recipes-and-configs), or
+with `settings={"section.key": value}`. `classic` is also a bare `Config()`, and an empty cell is
+the same as there. `combat` is `forage` with `world.combat`. `docs/write_settings.py` writes this.
+"""
+
+
+def table(prefix: str, section: Any) -> str:
+    recipes = [load_config(name).flat() for name in RECIPES]
+    rows = [f"| Setting | Meaning | Allowed | {' | '.join(RECIPES)} |", "|---" * 6 + "|"]
+    for field in (field for field in dataclasses.fields(section) if field.metadata):
+        first, *others = (json.dumps(flat[prefix + field.name]) for flat in recipes)
+        values = [first.replace("null", "none"), *("" if v == first else v for v in others)]
+        cells = [f"`{field.name}`", field.metadata["doc"], allowed(field.metadata), *values]
+        rows.append(f"| {' | '.join(cells)} |")
+    return "\n".join(rows) + "\n"
+
+
+def allowed(limits: Any) -> str:
+    if limits["choices"] or limits["low"] is None:
+        return ", ".join(f"`{choice}`" for choice in limits["choices"])
+    top = "or more" if limits["high"] is None else f"to {limits['high']:g}"
+    return f"{limits['low']:g} {top}"
+
+
+def page() -> str:
+    config = Config()
+    names = dict.fromkeys(name.partition(".")[0] for name in config.flat() if "." in name)
+    sections = [f"## {name}\n\n{table(f'{name}.', getattr(config, name))}" for name in names]
+    return "\n".join([HEADER, table("", config), *sections])
+
+
+if __name__ == "__main__":
+    print(page(), end="")
