@@ -26,7 +26,8 @@ def main() -> None:
                     scores.append(f"{run_forge('eval', folder)['score']:.1f}")
                     counts.append(str(forge.load_run(folder).updates.rollback.sum()))
             print(
-                f"| {recipe} | {tolerance} | {', '.join(scores)} | {', '.join(counts)} |", flush=True
+                f"| {recipe} | {tolerance} | {', '.join(scores)} | {', '.join(counts)} |",
+                flush=True,
             )
 
 

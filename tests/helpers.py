@@ -85,7 +85,7 @@ def flip_a_bit(path):
     path.write_bytes(data)
 
 
-def board_steps(folder, tag="score"):
+def board_steps(folder, tag="agent_steps"):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     events = EventAccumulator(str(Path(folder) / "tensorboard")).Reload()
