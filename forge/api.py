@@ -16,7 +16,7 @@ from forge.core.settings import to_number
 
 if TYPE_CHECKING:
     from forge.embyr.run import Run
-    from forge.trinity import Config, Trinity
+    from forge.trinity import Algorithm, Config, Trinity
     from forge.trinity.actor import Actor
 
 OwnCode = str | Callable[..., Any] | None
@@ -34,7 +34,7 @@ def train(
     steps: int | None = None,
     seconds: float | None = None,
     members: int | None = None,
-    algo: str | None = None,
+    algo: str | type[Algorithm] | None = None,
     workers: int | None = None,
     backend: str | None = None,
     device: str | None = None,
@@ -52,7 +52,8 @@ def train(
 
     `env` is `"gym:ID"`, or makes an environment. `network` makes a module from an observation
     and an action space. Either may be `"module:callable"`. `assign(agent, world)` gives a
-    PettingZoo agent its member. With no recipe, `forage` is used, or `general` for another `env`.
+    PettingZoo agent its member. `algo` is an algorithm's name, or a subclass of `Algorithm`.
+    With no recipe, `forage` is used, or `general` for another `env`.
     """
     from forge.trinity import Config, load_config
     from forge.trinity.recipes import default_recipe
@@ -65,9 +66,9 @@ def train(
         recipe = base if recipe is None else recipe
         config = load_config(recipe, base if env or named else None)
     config = _limited(config, updates, steps, seconds).updated(settings or {})
-    config = config.using(env, network, assign)
+    config = config.using(env, network, assign, algo)
     options = {"seed": seed, "workers": workers, "backend": backend, "device": device}
-    config = _given(config, {"NPOP": members, "algo": {"name": algo}, "run": options})
+    config = _given(config, {"NPOP": members, "run": options})
     if run is None and config.MODELDIR == Config().MODELDIR:
         run = _new_folder("run" if isinstance(recipe, Config) else Path(recipe).stem)
     return _run(
@@ -88,17 +89,18 @@ def resume(
     env: OwnCode = None,
     network: OwnCode = None,
     assign: Assign = None,
+    algo: str | type[Algorithm] | None = None,
     trinity: Trinity | None = None,
     progress: bool = True,
 ) -> Run:
     """Continue a run from its latest checkpoint, or from the weights and optimiser of its best.
 
     `updates` and `steps` are totals for the run. With no limit given, the last ones apply. A
-    run holds no code: give it your own `env`, `network`, `assign` or `trinity` again.
+    run holds no code: give it your own `env`, `network`, `assign`, `algo` or `trinity` again.
     """
     from forge.trinity.folder import open_config
 
-    config = _limited(open_config(run), updates, steps, seconds).using(env, network, assign)
+    config = _limited(open_config(run), updates, steps, seconds).using(env, network, assign, algo)
     options = {"workers": workers, "backend": backend, "device": device}
     return _run(_given(config, {"LOAD": True, "BEST": best, "run": options}), trinity, progress)
 

@@ -20,7 +20,8 @@ def run(*command, cwd):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_forge_trains(tmp_path, source):
+def test_an_installed_forge_trains(tmp_path, monkeypatch, source):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     project, home = tmp_path / "project", tmp_path / "env"
     for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
         (project / name).parent.mkdir(parents=True, exist_ok=True)

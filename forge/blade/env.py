@@ -15,6 +15,9 @@ RULES_VERSION = 1
 CAUSES = ("starvation", "lava", "combat")
 """Why a life can end. The `cause` column holds indices into this, so it only ever grows."""
 
+ORIGINS = ("founder", "copy", "mutation", "crossover", "restore")
+"""How an individual came to be. The lineage's `origin` column indexes this in the same way."""
+
 
 class Step(NamedTuple):
     """What one tick did. Each array is `[slots]`, and is valid until the next tick."""

@@ -35,7 +35,6 @@ def main() -> None:
 @click.option("--run", metavar="DIR", help="The run's folder. Default: a new one in logs/.")
 @click.option("--seed", metavar="N", help="The seed of every random stream.")
 @click.option("--members", metavar="P", help="Members of the population.")
-@click.option("--algo", metavar="NAME", help="pg or ppo.")
 @options.settings
 @options.training
 def train(recipe: str | None, as_json: bool, **flags: Any) -> None:

@@ -67,6 +67,7 @@ training = _combine(
     click.option("--updates", metavar="N", help="Stop at this many updates in all."),
     click.option("--steps", metavar="N", help="Stop at this many agent-steps in all."),
     click.option("--seconds", metavar="S", help="Stop after this much training in this call."),
+    click.option("--algo", metavar="NAME", help="pg, ppo, es, ga, pbt, selection or MODULE:CLASS."),
     click.option("--workers", metavar="N", help="Workers to divide the worlds among."),
     click.option("--backend", metavar="inline|process", help="Where the workers run."),
     click.option("--device", metavar="DEV", help="cpu, cuda or cuda:N."),

@@ -60,10 +60,14 @@ class Progress:
 
 def _line(row: Mapping[str, Any], measure: str) -> str:
     return (
-        f"update {row['update']}  {row['seconds']:.0f} s  {measure} {row['score']:.1f} "
-        f"(best {row['best_score']:.1f})  {row['agent_steps']:,} steps  "
+        f"update {row['update']}  {row['seconds']:.0f} s  {measure} {_score(row['score'])} "
+        f"(best {_score(row['best_score'])})  {row['agent_steps']:,} steps  "
         f"{row['steps_per_second']:,.0f}/s"
     )
+
+
+def _score(value: float) -> str:
+    return f"{value:.1f}" if math.isfinite(value) else "none yet"
 
 
 def _members(row: Mapping[str, Any]) -> Table:
@@ -74,5 +78,5 @@ def _members(row: Mapping[str, Any]) -> Table:
     table.add_column(justify="right")
     for member in sorted(np.argsort(-scores)[:_MOST_MEMBERS]):
         bar = "━" * round(_BAR_WIDTH * lengths[member] / (lengths.max() or 1))
-        table.add_row(f"member {member}", f"{scores[member]:.1f}", Text(bar, style="cyan"))
+        table.add_row(f"member {member}", _score(scores[member]), Text(bar, style="cyan"))
     return table

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forge.blade.env import CAUSES, Columns
+from forge.blade.env import CAUSES, ORIGINS, Columns
 from forge.blade.lib import stored_config
 from forge.blade.lib.segments import Log
 from forge.core.errors import InputError, unknown
@@ -19,7 +19,9 @@ _ALWAYS = {
     "lives": ("update", "worker", "member", "lifetime"),
     "updates": ("update", "agent_steps", "lives", "score"),
     "living": ("worker", "member", "world", "age"),
+    "lineage": ("update", "member", "id", "parent", "parent_id", "mate", "mate_id"),
 }
+_CATEGORIES = {"cause": CAUSES, "origin": ORIGINS}
 
 
 class Run:
@@ -71,6 +73,23 @@ class Run:
         return _frame("living", self._log.read("living", last_only=True))
 
     @functools.cached_property
+    def lineage(self) -> pd.DataFrame:
+        """A row for each individual that has held a member's place, with its parents' ids."""
+        return _frame("lineage", self._log.read("lineage"))
+
+    def ancestors(self, member: int) -> pd.DataFrame:
+        """The rows of `lineage` from a founder, through each `parent_id`, to today's `member`."""
+        lineage = self.lineage
+        own = np.flatnonzero(lineage.member == member)
+        if not len(own):
+            raise InputError(f"The lineage of {self.path} has no member {member!r}.")
+        parents = pd.Index(lineage.id).get_indexer(pd.Index(lineage.parent_id))
+        line = [own[-1]]
+        while parents[line[-1]] >= 0:
+            line.append(parents[line[-1]])
+        return lineage.iloc[line[::-1]]
+
+    @functools.cached_property
     def events(self) -> pd.DataFrame:
         """Rollbacks, branches, replaced workers, damaged files and inexact resumes."""
         return pd.DataFrame(self._log.events(), columns=["update", "kind", "message", "time"])
@@ -84,6 +103,6 @@ class Run:
 
 def _frame(name: str, table: Columns) -> pd.DataFrame:
     columns: dict[str, Any] = table or {column: np.zeros(0, int) for column in _ALWAYS[name]}
-    if "cause" in columns:
-        columns["cause"] = pd.Categorical.from_codes(columns["cause"], pd.Index(CAUSES))
+    for column in _CATEGORIES.keys() & columns.keys():
+        columns[column] = pd.Categorical.from_codes(columns[column], pd.Index(_CATEGORIES[column]))
     return pd.DataFrame(columns, copy=False)

@@ -7,16 +7,21 @@ from typing import Any, Self
 
 from forge.blade.world import WorldConfig
 from forge.core.errors import InputError, unknown
-from forge.core.imports import name_of
+from forge.core.imports import follow, name_of
 from forge.core.settings import Section, field_types, setting
 from forge.ethyr.workers import BACKENDS
+from forge.trinity.evolution_config import ESConfig, GAConfig, PBTConfig, SelectionConfig
 
 LIMITS = ("updates", "steps", "seconds")
 SURVIVAL = "survival"
 KWARGS = "env.kwargs"
+ALGORITHMS = ("pg", "ppo", "es", "ga", "pbt", "selection")
+NAMED_BY = {"env": "env.id", "network": "network.id", "algo": "algo.name"}
+"""The setting that names each kind of the user's own code."""
 
 # These say where a run is and how to open it. They are not part of the experiment, nor stored.
 _LAUNCH_ONLY = ("MODELDIR", "LOAD", "BEST", "TEST")
+_SHIPPED = ("mpe2.simple_spread_v4:parallel_env",)  # Recipes name these, so a run may too.
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ class NetworkConfig(Section):
 class AlgoConfig(Section):
     section = "algo"
 
-    name: str = setting("pg", "The algorithm", choices=("pg", "ppo"))
+    name: str = setting("pg", f"`{'`, `'.join(ALGORITHMS)}`, or `module:Class`")
     horizon: int = setting(32, "Ticks in an update's rollout", low=1)
     discount: float = setting(0.99, "Discount per tick", low=0, high=1)
     value_weight: float = setting(0.25, "Weight of the value loss", low=0)
@@ -77,6 +82,15 @@ class AlgoConfig(Section):
     clip: float = setting(0.2, "`ppo`: how far a probability's ratio may move from 1", low=0)
     epochs: int = setting(1, "`ppo`: passes over each rollout", low=1)
     minibatches: int = setting(8, "`ppo`: optimiser steps in a pass", low=1, high=65536)
+    episode_ticks: int = setting(1000, "`es`, `ga`: ticks after which an episode is cut", low=1)
+    greedy: bool = setting(False, "`es`, `ga`: take the likeliest actions, and do not sample")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if ":" not in self.name:
+            if (name := self.name.strip().lower()) not in ALGORITHMS:
+                raise unknown("algo.name", self.name, ALGORITHMS)
+            object.__setattr__(self, "name", name)
 
 
 @dataclass(frozen=True)
@@ -119,6 +133,7 @@ class Code:
 
     env: Callable[..., Any] | None = None
     network: Callable[..., Any] | None = None
+    algo: type | None = None
     assign: Callable[[Any, int], int] | None = None
     vouched: frozenset[str] | None = None
     """The import paths that may be followed. `None` is all, for a config that the user wrote."""
@@ -140,6 +155,10 @@ class Config(Section):
     world: WorldConfig = field(default_factory=WorldConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     algo: AlgoConfig = field(default_factory=AlgoConfig)
+    es: ESConfig = field(default_factory=ESConfig)
+    ga: GAConfig = field(default_factory=GAConfig)
+    pbt: PBTConfig = field(default_factory=PBTConfig)
+    selection: SelectionConfig = field(default_factory=SelectionConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     code: Code = field(default=Code(), compare=False, repr=False)
@@ -171,16 +190,20 @@ class Config(Section):
             changes[name] = value
         return type(self)(**_nest(values | changes), code=self.code)
 
-    def using(self, env: Any = None, network: Any = None, assign: Any = None) -> Self:
-        """A copy with the user's own code: each a callable or, for the first two, a name."""
+    def using(
+        self, env: Any = None, network: Any = None, assign: Any = None, algo: Any = None
+    ) -> Self:
+        """A copy with the user's own code: each a callable or, except for `assign`, a name."""
         config, code = self, self.code
-        for role, given in {"env": env, "network": network, "assign": assign}.items():
+        for role, given in {"env": env, "network": network, "assign": assign, "algo": algo}.items():
             if isinstance(given, str) and role != "assign":
-                config = config.updated({f"{role}.id": given.strip()})
+                config = config.updated({NAMED_BY[role]: given.strip()})
                 vouched = None if code.vouched is None else code.vouched | {given.strip()}
                 code = dataclasses.replace(code, vouched=vouched, **{role: None})
             elif callable(given):
-                name = {"env.assign": "own"} if role == "assign" else {f"{role}.id": name_of(given)}
+                name = (
+                    {"env.assign": "own"} if role == "assign" else {NAMED_BY[role]: name_of(given)}
+                )
                 config, code = config.updated(name), dataclasses.replace(code, **{role: given})
             elif given is not None:
                 raise InputError(
@@ -191,6 +214,23 @@ class Config(Section):
     def from_a_stranger(self) -> Self:
         """A copy whose import paths are not followed until they are given again, to `using`."""
         return dataclasses.replace(self, code=Code(vouched=frozenset()))
+
+    def own_code(self, role: str) -> Any:
+        """The user's `env`, `network` or `algo`: as it was given, or else imported by its name."""
+        path = self.flat()[NAMED_BY[role]]
+        if (code := getattr(self.code, role)) is None:
+            self.check_vouched(role, path)
+            code = follow(path, role)
+        if not callable(code):
+            raise InputError(f"The {role} {path} is not a function or a class.")
+        return code
+
+    def check_vouched(self, role: str, path: str) -> None:
+        if self.code.vouched is not None and path not in (*self.code.vouched, *_SHIPPED):
+            raise InputError(
+                f"This run used your own {role}, {path}. A run holds no code, and Forge imports "
+                f"none on its word: pass it again, with {role}= or --{role} {path}."
+            )
 
     def flat(self) -> dict[str, Any]:
         """Every setting, by its dotted name."""

@@ -26,6 +26,7 @@ TICKS = 2000
 EPISODES = 100
 _WORLDS, _MOST_WORLDS = 16, 64
 _TICKS_AT_ONCE = 100
+_MOST_VECTOR_WORLDS = 8192
 _MOST_TICKS_FOR_EPISODES = 20_000
 
 
@@ -100,11 +101,15 @@ def _lifetimes(sword: Sword, limit: int, episodes: int | None) -> dict[str, Any]
 
 
 def _returns(sword: Sword, limit: int, episodes: int | None) -> dict[str, Any]:
-    """Each member's first lives to begin are scored, as the first to end are the short ones."""
+    """Each member's first lives to begin are scored, as the first to end are the short ones.
+
+    With `episodes`, `limit` counts from the end of the last life that was wanted.
+    """
     members, worlds = sword.config.NPOP, sword.config.run.worlds
     lives: Columns = {}
-    steps, played, finished = 0, 0, False
-    while played < limit and not finished:
+    steps, played, finished, deadline = 0, 0, False, limit
+    last = np.full(members, np.inf)
+    while played < deadline and not finished:
         sword.play(1)
         played += 1
         ended, info = sword.take_tally()
@@ -114,6 +119,8 @@ def _returns(sword: Sword, limit: int, episodes: int | None) -> dict[str, Any]:
         ended["order"] = (played - ended["lifetime"]) * worlds + ended["world"]
         lives = tables.concatenate([lives, ended])
         if episodes:
+            if (ended["order"] <= last[ended["member"]]).any():
+                deadline = played + limit
             lives, last = _earliest(lives, members, episodes)
             living = sword.living()
             order = (played - living["age"]) * worlds + living["world"]
@@ -129,8 +136,9 @@ def _returns(sword: Sword, limit: int, episodes: int | None) -> dict[str, Any]:
 def _earliest(lives: Columns, members: int, count: int) -> tuple[Columns, np.ndarray]:
     """Each member's first `count` lives by `order`, and the order of its last if it has as many."""
     last = np.full(members, np.inf)
-    for member in np.flatnonzero(deaths_by_member(lives, members) >= count):
-        last[member] = np.sort(lives["order"][lives["member"] == member])[count - 1]
+    counts = deaths_by_member(lives, members)
+    ranked = lives["order"][np.lexsort((lives["order"], lives["member"]))]
+    last[counts >= count] = ranked[(counts.cumsum() - counts + count - 1)[counts >= count]]
     kept = lives["order"] <= last[lives["member"]]
     return {name: column[kept] for name, column in lives.items()}, last
 
@@ -139,7 +147,8 @@ def _enough_worlds(task: Task, episodes: int | None) -> int:
     """Each map is used equally often, and every member has a seat."""
     config = task.config
     if not task.survival:
-        return config.NPOP * min(episodes or _MOST_WORLDS, math.ceil(_MOST_WORLDS / config.NPOP))
+        most = _MOST_VECTOR_WORLDS if task.vectorised and episodes else _MOST_WORLDS
+        return config.NPOP * min(episodes or most, math.ceil(most / config.NPOP))
     maps, world = len(config.world.maps) or 1, config.world
     config = config.updated({"run.worlds": math.ceil(_WORLDS / maps) * maps})
     while seats.caps(config, world.agents, world.random_cap).sum() < config.NPOP:

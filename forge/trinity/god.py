@@ -76,6 +76,20 @@ class God:
         """Continue from `state_dict()`."""
 
 
+class NaturalSelection(God):
+    """Has no quotas: a birth goes to each member with the probability in `shares`."""
+
+    def __init__(self, config: Config, args: Any, env: Env, rng: np.random.Generator) -> None:
+        super().__init__(config, args, env, rng)
+        self.shares = np.full(config.NPOP, 1 / config.NPOP)
+
+    def spawn(self) -> np.ndarray:
+        living = np.count_nonzero(self.env.member.reshape(len(self.caps), -1) != NOBODY, axis=1)
+        room = np.arange(self.env.births) < (self.caps - living)[:, None]
+        members = self.rng.choice(len(self.shares), room.shape, p=self.shares)
+        return np.where(room, members, NOBODY).astype(np.int32)
+
+
 def teams(names: Any) -> list[str]:
     """In order of appearance. A team's name is its agents' without the number: `red` of `red_0`."""
     return list(dict.fromkeys(re.sub(r"[_\-\s]*\d+$", "", str(name)) for name in names))

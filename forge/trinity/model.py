@@ -10,10 +10,11 @@ from forge.blade.env import RULES_VERSION
 from forge.core.errors import InputError
 from forge.core.seeds import generator
 from forge.ethyr.normaliser import empty_moments
-from forge.ethyr.torch import device, save
+from forge.ethyr.torch import device, evolve, save
 from forge.ethyr.torch.optim import ManualAdam, ManualOptimizer, ManualSGD
 from forge.ethyr.torch.param import getParameters
 from forge.ethyr.torch.server import Gradients, ParameterServer
+from forge.trinity.ancestry import Ancestry
 from forge.trinity.config import Config
 from forge.trinity.folder import check_rules
 from forge.trinity.task import Task
@@ -75,8 +76,13 @@ class Model:
         self.params = torch.from_numpy(rows).to(device.resolve(config.run.device))
         self.moments = empty_moments(config.NPOP, self.task.normalised)
         """What each member's observations and rewards are normalised by."""
+        self.ancestry = Ancestry(config)
+        self.traits = self.ancestry.traits
+        """Each member's own `lr`, `entropy` and `discount`. NaN follows the config."""
+        self.saver.companions = self.ancestry.companions()
+        self.saver.optional = set(self.saver.companions)
         if self.task.normalised or self.task.scales_rewards:
-            self.saver.companions = {"normaliser": torch.from_numpy(self.moments)}
+            self.saver.companions["normaliser"] = torch.from_numpy(self.moments)
         self.opt = None if config.TEST else self._optimiser()
         clip = config.optim.clip
         self._server = ParameterServer(self.params, self.opt, clip) if self.opt else None
@@ -97,11 +103,39 @@ class Model:
         """The second half of `stepOpt`, for gradients that the server has averaged."""
         # An update's score was earned by the weights that it began with.
         self._measured = self._measured or self.saver.snapshot(self.params, self.opt)
-        optim = self.config.optim
-        if optim.anneal_updates:
-            done = min(self.saver.epoch / optim.anneal_updates, 1)
-            self.server.opt.param_groups[0]["lr"] = optim.lr * (1 - done * (1 - optim.anneal_to))
+        optim, rate = self.config.optim, self.ancestry.setting("lr")
+        settings = self.server.opt.param_groups[0]
+        if optim.anneal_updates or np.ndim(rate) or np.ndim(settings["lr"]):
+            done = min(self.saver.epoch / (optim.anneal_updates or np.inf), 1)
+            settings["lr"] = rate * (1 - done * (1 - optim.anneal_to))
         self.server.step(mean)
+
+    def breed(
+        self,
+        parents: Any,
+        children: Any,
+        *,
+        sigma: float = 0.0,
+        mates: Any = None,
+        traits: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Replace the members `children` by offspring of `parents`, and log them in the lineage.
+
+        A child takes its parent's weights, optimiser state, normaliser and traits, as they were
+        before the call. Where it has a mate (-1 is none), each weight comes from either. Then
+        each gets Gaussian noise of deviation `sigma`, and `traits` replace the inherited ones.
+        """
+        brood = self.ancestry.checked(parents, children, mates, sigma, traits or {})
+        if not len(brood.children):
+            return
+        weights = self.server.params[brood.parents]
+        if (mated := np.flatnonzero(brood.mates >= 0)).size:
+            others = self.server.params[brood.mates[mated]]
+            weights[mated] = evolve.cross(weights[mated], others, self.rng)
+        self.server.copy_rows(brood.parents, brood.children)
+        self.server.set_rows(brood.children, evolve.mutate(weights, sigma, self.rng))
+        self.moments[brood.children] = self.moments[brood.parents]
+        self.ancestry.add(brood)
 
     def checkpoint(self, reward: float) -> bool:
         """End an update that scored `reward`, and write. Returns whether it was rolled back."""

@@ -10,6 +10,7 @@ from forge.blade.env import Columns
 from forge.blade.lib import tables
 from forge.blade.lib.log import Quill
 from forge.core.errors import InputError, already_a_run
+from forge.ethyr.torch.evolve import diversity
 from forge.trinity.config import Config
 from forge.trinity.model import Model
 
@@ -26,6 +27,9 @@ class Pantheon:
         self.quill = Quill(folder, interval=math.inf, returns=not self.net.task.survival)
         self.autosave = True
         """Whether each step writes its files. A runner turns this off, and calls `save`."""
+        self.lives: Columns = {}
+        self.steps = np.zeros(config.NPOP, np.int64)
+        """The latest update's finished lives, and each member's agent-steps in it."""
         self._begun = False
 
     @property
@@ -56,10 +60,14 @@ class Pantheon:
             self.net.apply(mean)
             self.net.moments += sum(info.get("moments", 0) for info in infos)
             statistics |= self.net.server.statistics()
-            statistics["lr"] = self.net.server.opt.param_groups[0]["lr"]
+            statistics["lr"] = np.mean(self.net.server.opt.param_groups[0]["lr"])
+            statistics.setdefault("diversity", diversity(self.net.server.params))
         self.quill.totals["update"] = self.tick
         self.quill.scrawl(lives, steps)
-        rolled_back = self._track(sum(map(tables.length, lives)), steps, infos)
+        self.lives = tables.concatenate(lives)
+        self.steps = np.zeros_like(self.steps) if steps is None else steps
+        rolled_back = self._track(tables.length(self.lives), steps, infos)
+        self.log_lineage()
         saver = self.net.saver
         statistics |= {"smoothed_score": saver.score, "best_score": saver.best}
         self.quill.row.update({**statistics, "rollback": rolled_back, **self.quill.row})
@@ -68,6 +76,11 @@ class Pantheon:
         if self.autosave:
             self.save()
         return self.model
+
+    def log_lineage(self) -> None:
+        """Log the individuals that have been made since the last call, as the latest update's."""
+        for individuals in self.net.ancestry.take_news():
+            self.quill.add_lineage(individuals)
 
     def _unpack(
         self, recvs: Sequence[Sequence[Any]]
@@ -119,12 +132,14 @@ class Pantheon:
             "totals": self.quill.totals,
             "score": score,
             "rng": self.net.rng.bit_generator.state,
+            "ancestry": self.net.ancestry.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.quill.totals = dict(state["totals"])
         self.quill.row = {} if state["score"] is None else {"score": state["score"]}
         self.net.rng.bit_generator.state = state["rng"]
+        self.net.ancestry.load_state_dict(state["ancestry"])
 
 
 def _total_steps(infos: list[Mapping[str, Any]], members: int) -> np.ndarray | None:

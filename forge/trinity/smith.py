@@ -15,8 +15,7 @@ from forge.blade.lib import tables
 from forge.core import files
 from forge.core.errors import ForgeError, InputError, already_a_run
 from forge.ethyr.workers import BACKENDS, WorkerLostError, Workers
-from forge.trinity import folder, handover, preflight
-from forge.trinity.algorithms import ALGORITHMS, Watch
+from forge.trinity import algorithms, folder, handover, preflight
 from forge.trinity.config import Config
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.stopping import StopRequests
@@ -57,7 +56,10 @@ class Native:
     @contextlib.contextmanager
     def _own_folder(self) -> Iterator[None]:
         resuming = self.config.LOAD or self.config.BEST
-        preflight.check(self.config, needs_maps=self.config.TEST or not resuming)
+        task = preflight.check(self.config, needs_maps=self.config.TEST or not resuming)
+        self._algorithm = algorithms.find(self.config)
+        self._algorithm.check(task)
+        self._hire = self.trinity.for_algorithm(self._algorithm.god).hire
         if resuming and not folder.holds_run(self._folder):
             raise InputError(f"There is no run to load in {self._folder}.")
         if self.config.TEST:
@@ -82,6 +84,7 @@ class Native:
         self.pantheon.autosave = self._started = False
         self._saved = {} if config.TEST else self.pantheon.net.saver.extra.get("runner", {})
         handover.check_classes(self.trinity, self._saved, ("pantheon", "god", "sword"))
+        self._algorithm_state = self._saved.get("algorithm", {})
         self._seconds = self._saved.get("seconds", 0.0)
         self._cpu_seconds = self._saved.get("cpu_seconds", 0.0)
         self.pantheon.begin()
@@ -92,7 +95,7 @@ class Native:
     def _train_with_replacements(self, stop: StopRequests, observer: Observer | None) -> None:
         """After a loss, all go back to the last checkpoint, so the run stays exact."""
         run = self.config.run
-        hire = functools.partial(self.trinity.hire, self.config, self.args)
+        hire = functools.partial(self._hire, self.config, self.args)
         for losses in range(run.worker_restarts + 1):
             try:
                 with BACKENDS[self.config.backend](
@@ -127,12 +130,18 @@ class Native:
 
     def _train(self, workers: Workers, stop: StopRequests, observer: Observer | None) -> None:
         config, quill = self.config, self.pantheon.quill
-        algorithm = (Watch if config.TEST else ALGORITHMS[config.algo.name])(self.pantheon, workers)
+        algorithm, kind = self._algorithm(self.pantheon, workers), self._algorithm.__name__
+        if kind in self._algorithm_state:
+            algorithm.load_state_dict(self._algorithm_state[kind])
         saved_at, unsaved = time.monotonic(), False
         self._clocks = _read_clocks(workers)
         while not (stop.received or self._reached_limit()):
-            steps = quill.totals["agent_steps"]
+            steps, tick = quill.totals["agent_steps"], self.pantheon.tick
             algorithm.update()
+            if self.pantheon.tick != tick + 1:
+                raise InputError(f"{kind}.update must call Pantheon.step once.")
+            self.pantheon.log_lineage()
+            self._algorithm_state = {kind: algorithm.state_dict()}
             speed = (quill.totals["agent_steps"] - steps) / self._count_time(workers)
             quill.row.update(seconds=self._seconds, steps_per_second=speed)
             unsaved = time.monotonic() - saved_at < config.checkpoint.seconds
@@ -166,7 +175,7 @@ class Native:
             return
         state = handover.gather(workers, self.config)
         state |= {"seconds": self._seconds, "cpu_seconds": self._cpu_seconds}
-        state["classes"] = self.trinity.custom_classes()
+        state |= {"classes": self.trinity.custom_classes(), "algorithm": self._algorithm_state}
         self.pantheon.save({"runner": state}, tables.concatenate(workers.call("living")))
 
     def _tell(self, kind: str, message: str) -> None:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from forge.blade.adapters.base import close
+from forge.blade.adapters.base import Adapter, close
 from forge.blade.env import NOBODY, Columns, Env, Observations, Step
 from forge.blade.lib import tables
 from forge.core.seeds import generator
 from forge.ethyr.normaliser import Normaliser
 from forge.ethyr.torch import device
+from forge.ethyr.torch.evolve import Perturbation
 from forge.ethyr.torch.learner import Learner, Lesson
 from forge.ethyr.torch.memory import Memory
 from forge.ethyr.torch.policy import ModulePolicy, Policy
@@ -65,6 +66,7 @@ class Sword:
         self._learner = Learner(self.policy)
         algo, sequence = config.algo, config.algo.sequence if self._memory else 1
         self._rollout = Rollout(algo.horizon, self._slots, config.NPOP, self.device, sequence)
+        self._earned: np.ndarray | None = None  # Each member's rewards, while they compete.
         self._start_tally(living=0)
 
     def make_env(self, worlds: range) -> Env:
@@ -125,12 +127,39 @@ class Sword:
         self.recvUpdate(weights)
         return self.sendUpdate()
 
+    def compete(
+        self, weights: torch.Tensor, moments: np.ndarray, perturbation: Perturbation | None = None
+    ) -> Report:
+        """Play for fitness alone: an episode in each world, or a rollout where worlds have none.
+
+        The report's `earned` is each member's sum of rewards. With a `perturbation`, `weights`
+        is the one row that the members are spread around.
+        """
+        algo, ticks = self.config.algo, self.config.algo.horizon
+        self.load(perturbation.around(weights) if perturbation else weights, moments)
+        for god in self.gods:
+            if isinstance(god.env, Adapter):
+                god.env.begin_round(ticks := algo.episode_ticks)
+                self._forget(self._first_slot(god) + np.arange(len(god.env.member)))
+                god.welcome()
+        self.greedy, self._earned = algo.greedy, np.zeros(self.config.NPOP)
+        self.play(ticks)
+        lives, info = self.take_tally()
+        info |= {"earned": self._earned, "moments": self._normaliser.gathered}
+        self.greedy, self._earned = False, None
+        return Report({}, lives, info)
+
+    def tell_gods(self, attributes: dict[str, Any]) -> None:
+        for god in self.gods:
+            vars(god).update(attributes)
+
     def play(self, ticks: int, rollout: Rollout | None = None) -> None:
         turns = deque(self._ask(god, 0, rollout) for god in self.gods)
         while turns:
             turn = turns.popleft()
             self._step(turn, rollout)
-            if turn.tick + 1 < ticks:
+            idle = isinstance(turn.god.env, Adapter) and turn.god.env.idle
+            if turn.tick + 1 < ticks and not idle:
                 turns.append(self._ask(turn.god, turn.tick + 1, rollout))
 
     def _ask(self, god: God, tick: int, rollout: Rollout | None) -> _Turn:
@@ -144,8 +173,9 @@ class Sword:
         if self._memory and decision.state is not None:
             self._memory.remember(places, decision.observations, decision.state)
         self._steps += np.bincount(members, minlength=self.config.NPOP)
-        if rollout:
+        if rollout or self._earned is not None:
             self._normaliser.gather(observations, members)
+        if rollout:
             rollout.add(tick, places, members, decision)
         return _Turn(god, tick, slots, actions)
 
@@ -166,8 +196,11 @@ class Sword:
         step = env.step(spaces.bounded(actions), births)
         self._lives.append(god.cull())
         ended = step.terminated | step.truncated
-        if rollout:
+        if rollout or self._earned is not None:
             reward = guards.checked_reward(self.reward(env, step), env, turn.slots)
+        if self._earned is not None:
+            self._earned += np.bincount(members[turn.slots], reward[turn.slots], self.config.NPOP)
+        if rollout:
             rollout.add_outcome(turn.tick, slice(first, first + len(members)), reward, ended)
             if self.task.scales_rewards and len(slots := turn.slots):
                 earned = first + slots, members[slots], reward[slots]

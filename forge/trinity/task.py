@@ -17,14 +17,12 @@ from forge.blade.env import Env
 from forge.blade.world import World, WorldConfig
 from forge.blade.world.world import agent_spaces
 from forge.core.errors import InputError
-from forge.core.imports import follow
 from forge.core.seeds import generator
 from forge.trinity.ann import ANN
 from forge.trinity.config import SURVIVAL, Config
 from forge.trinity.networks import DefaultNetwork, Harness
 
 _GYM = "gym:"
-_SHIPPED = ("mpe2.simple_spread_v4:parallel_env",)  # Recipes name these, so a run may too.
 
 
 class Task:
@@ -41,7 +39,7 @@ class Task:
         self.agents, self.survival, self._source = agents, world is not None, source
         self.spaces = Spaces(*zip(*agents.values(), strict=True))
         self.seats = source.seats if source else config.world.agents
-        self._network = _own_code(config, "network") if config.network.id != "auto" else None
+        self._network = config.own_code("network") if config.network.id != "auto" else None
         if self._network is None and self.survival and not config.network.recurrent:
             self._network = ANN
         self.uses_ann = isinstance(self._network, type) and issubclass(self._network, ANN)
@@ -67,9 +65,9 @@ class Task:
         if env.id.lower().startswith(_GYM):
             maker: Any = env.id[len(_GYM) :]
             if ":" in maker:  # Gymnasium imports what comes before it.
-                _check_vouched(config, "env")
+                config.check_vouched("env", env.id)
         elif ":" in env.id:
-            maker = _own_code(config, "env")
+            maker = config.own_code("env")
         else:
             raise InputError(
                 f"Unknown environment {env.id!r}. Give gym:{env.id}, MODULE:CALLABLE or survival."
@@ -94,6 +92,11 @@ class Task:
             "agents": {str(name): kinds.index(own) for name, own in self.agents.items()},
             "world": vars(self.config.world) if self.survival else None,
         }
+
+    @property
+    def vectorised(self) -> bool:
+        """Whether Gymnasium steps all the worlds in one call, so that more of them cost little."""
+        return self._source is not None and self._source.has_vector_form()
 
     def make_env(self, worlds: range) -> Env:
         seed, held_out = self.config.run.seed, self.config.TEST
@@ -123,21 +126,3 @@ class Task:
                 f"The network {settings.id} is called with (observation_space, action_space), "
                 f"which failed: {error}"
             ) from error
-
-
-def _own_code(config: Config, role: str) -> Any:
-    if (code := getattr(config.code, role)) is None:
-        _check_vouched(config, role)
-        code = follow(getattr(config, role).id, role)
-    if not callable(code):
-        raise InputError(f"The {role} {getattr(config, role).id} is not a function or a class.")
-    return code
-
-
-def _check_vouched(config: Config, role: str) -> None:
-    path, vouched = getattr(config, role).id, config.code.vouched
-    if vouched is not None and path not in (*vouched, *_SHIPPED):
-        raise InputError(
-            f"This run used your own {role}, {path}. A run holds no code, and Forge imports none "
-            f"on its word: pass it again, with {role}= or --{role} {path}."
-        )

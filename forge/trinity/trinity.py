@@ -45,6 +45,12 @@ class Trinity:
             if classes[role.name] is not role.default
         }
 
+    def for_algorithm(self, god: type[God]) -> "Trinity":
+        """With the `god` that an algorithm needs, unless the user's is one already."""
+        if self.god is not God and not issubclass(self.god, god):
+            raise InputError(f"With this algorithm, Trinity's god must subclass {god.__name__}.")
+        return replace(self, god=god) if self.god is God else self
+
     def hire(self, config: Config, args: Any, worker: int) -> Sword:
         """One worker, with everything compiled and loaded that its first update would need."""
         sword = self.sword(config, args, self.god, worker)

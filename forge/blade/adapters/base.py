@@ -33,9 +33,25 @@ class Adapter(ABC):
         self._arrivals: dict[int, Any] = {}
         self._ended: Columns = {}
         self._tick = 0
+        self._deadline: int | None = None
 
     @abstractmethod
     def reset(self) -> None: ...
+
+    @abstractmethod
+    def _begin_episodes(self) -> None:
+        """Start an episode that has not been played before, in every world."""
+
+    def begin_round(self, ticks: int) -> None:
+        """Start one episode in each world, to be cut short after `ticks`. No other follows it."""
+        self._vacate(slice(None))
+        self._arrivals, self._deadline = {}, self._tick + ticks
+        self._begin_episodes()
+
+    @property
+    def idle(self) -> bool:
+        """Whether a round has been played to its end."""
+        return self._deadline is not None and self.member.max() == NOBODY
 
     @abstractmethod
     def _advance(self, actions: np.ndarray) -> None:
@@ -54,6 +70,9 @@ class Adapter(ABC):
         self._reward[:] = self._terminated[:] = self._truncated[:] = False
         self._advance(actions)
         self._tick += 1
+        if self._tick == self._deadline:
+            self._truncated |= playing
+            self._arrivals = {}
         self._reward[~playing] = 0
         self._age += playing
         self._return += self._reward

@@ -9,6 +9,7 @@ import numpy as np
 
 from forge.blade.adapters.base import Adapter, close
 from forge.blade.adapters.spaces import Codec, Spaces
+from forge.blade.env import NOBODY
 from forge.core.errors import InputError
 from forge.core.seeds import generator
 
@@ -76,17 +77,22 @@ class Games(Adapter):
         for world in range(len(self.worlds)):
             self._begin(world, 0)
 
+    def _begin_episodes(self) -> None:
+        for world, episode in enumerate(self._episodes):
+            self._begin(world, episode.number + 1)
+
     def close(self) -> None:
         for game in self._games:
             close(game)
 
     def _advance(self, actions: np.ndarray) -> None:
         moves = {codec: codec.actions(actions) for _, codec in self._known_codecs}
+        occupied = self.member.reshape(-1, self.seats).max(1) != NOBODY
         for world, episode in enumerate(self._episodes):
-            if episode.slots:
+            if occupied[world]:
                 own = {name: moves[self._codecs[s]][s] for name, s in episode.slots.items()}
                 self._play(world, actions[self._slots(world)], own)
-            else:
+            elif self._deadline is None:
                 self._begin(world, episode.number + 1)
 
     def _begin(self, world: int, number: int) -> None:

@@ -57,6 +57,11 @@ class Source:
             return Vector(batch, self.spaces, worlds, seed)
         return Games(self._game, self.spaces, worlds, self.seats, list(self.agents), seed)
 
+    def has_vector_form(self) -> bool:
+        batch = self._vector and self._vector_form(1)
+        close(batch)
+        return bool(batch)
+
     def _probe_native(self) -> None:
         env = self._call(worlds=range(1), seed=0)
         needed = [*Env.__annotations__, *(name for name in vars(Env) if name[0] != "_")]

@@ -25,6 +25,9 @@ class Vector(Adapter):
 
     def reset(self) -> None:
         self._vacate(slice(None))
+        self._begin_episodes()
+
+    def _begin_episodes(self) -> None:
         seed = generator(self._seed, "vector", self.worlds.start, self._tick).integers(2**31)
         self._codec.write(self._seen, slice(None), *self._env.reset(seed=int(seed)))
         self._arrivals = dict.fromkeys(range(len(self.worlds)), SOLO)
@@ -33,7 +36,8 @@ class Vector(Adapter):
         seen, *outcome, info = self._env.step(self._codec.actions(actions))
         self._reward[:], self._terminated[:], self._truncated[:] = outcome
         self._codec.write(self._seen, slice(None), seen, info)
-        self._arrivals = dict.fromkeys(np.flatnonzero(self.member < 0).tolist(), SOLO)
+        if self._deadline is None:
+            self._arrivals = dict.fromkeys(np.flatnonzero(self.member < 0).tolist(), SOLO)
 
     def state_dict(self) -> list[dict[str, Any]]:
         """The worlds share one state, so the first holds it for all."""

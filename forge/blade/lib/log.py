@@ -49,6 +49,7 @@ class _Pending:
         self.board: Board | None = None
         self.rows: list[dict[str, Any]] = []
         self.lives: list[Columns] = []
+        self.lineage: list[Columns] = []
 
     def flush(self, living: Columns | None = None) -> None:
         if not self.rows:
@@ -56,7 +57,9 @@ class _Pending:
         rows = self.rows
         updates = [{name: np.asarray(value)[None] for name, value in row.items()} for row in rows]
         parts = {"lives": tables.concatenate(self.lives), "updates": tables.concatenate(updates)}
-        self.log.append({**parts, "living": living or {}})
+        self.log.append(
+            {**parts, "lineage": tables.concatenate(self.lineage), "living": living or {}}
+        )
         self.discard()
         self.board = self.board or Board(
             self.run, rows[0]["update"] if rows[0]["update"] > 1 else 0
@@ -64,7 +67,7 @@ class _Pending:
         self.board.append(rows)
 
     def discard(self) -> None:
-        self.rows, self.lives = [], []
+        self.rows, self.lives, self.lineage = [], [], []
 
     def flush_unless_removed(self) -> None:
         if self.run.exists():
@@ -116,6 +119,12 @@ class Quill:
             self._pending.rows.append(self.row)
             if deaths:
                 self._pending.lives.append({"update": np.full(deaths, self.row["update"]), **lives})
+
+    def add_lineage(self, individuals: Columns) -> None:
+        """Log the individuals that were made in the latest update."""
+        if self._pending and (count := tables.length(individuals)):
+            update = np.full(count, self.totals["update"])
+            self._pending.lineage.append({"update": update, **individuals})
 
     def latest(self) -> float:
         """The latest update's score: agent-steps per death, or else the mean of the lifetimes."""

@@ -23,6 +23,7 @@ _CHUNK_ROWS = 2**16
 _SMALL_BYTES = 2**20
 _SMALL_SEGMENTS = 16
 _READ_ATTEMPTS = 5
+_HISTORY = ("lives", "updates", "lineage")
 
 
 class Segment(NamedTuple):
@@ -32,7 +33,7 @@ class Segment(NamedTuple):
 
 
 class Log:
-    """The tables `lives`, `updates` and `living`, and the events, of the run in `run`.
+    """The tables `lives`, `updates`, `lineage` and `living`, and the events, of a run.
 
     One process may write while any number read.
     """
@@ -81,7 +82,7 @@ class Log:
         try:
             tables = {
                 table: concatenate([_read(segment.path, table) for segment in segments])
-                for table in ("lives", "updates")
+                for table in _HISTORY
             }
         except DamagedFileError:  # No reason to stop training. Readers will name the file.
             return
@@ -93,7 +94,7 @@ class Log:
         """Drop everything after update `last`. If it is interrupted, it can be called again."""
         for segment in self.segments():
             if segment.first <= last < segment.last:
-                tables = {name: _read(segment.path, name) for name in ("lives", "updates")}
+                tables = {name: _read(segment.path, name) for name in _HISTORY}
                 self._write({name: _until(table, last) for name, table in tables.items()})
         for segment in sorted(self._files(), reverse=True):
             if segment.last > last:

@@ -16,7 +16,7 @@ class Lesson(NamedTuple):
     """How an algorithm wants a rollout learned from."""
 
     objective: Objective
-    discount: float
+    discount: float | np.ndarray  # For all, or for each member
     decay: float
     epochs: int
     minibatches: int

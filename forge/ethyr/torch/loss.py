@@ -1,6 +1,6 @@
 """The maths of actor-critic learning, as pure functions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,16 +12,22 @@ class Objective(NamedTuple):
 
     clip: float
     value_weight: float
-    entropy_weight: float
+    entropy_weight: Any
+    """A number. For a policy it may be `[P]`, and for `actor_critic` whatever broadcasts."""
 
 
 def advantages(
-    rewards: torch.Tensor, values: torch.Tensor, ended: torch.Tensor, discount: float, decay: float
+    rewards: torch.Tensor,
+    values: torch.Tensor,
+    ended: torch.Tensor,
+    discount: float | torch.Tensor,
+    decay: float,
 ) -> torch.Tensor:
     """Generalised advantage estimates (Schulman et al., 2016), with `decay` as their lambda.
 
-    `rewards` and `ended` are `[T, slots]`. `values` is `[T + 1, slots]`: its last row stands in
-    for the rest of the lives that go on. Adding `values[:-1]` gives the returns.
+    `rewards` and `ended` are `[T, slots]`, and so may `discount` be. `values` is `[T + 1, slots]`:
+    its last row stands in for the rest of the lives that go on. Adding `values[:-1]` gives the
+    returns.
     """
     carried = discount * (~ended).to(rewards.dtype)
     errors = rewards + carried * values[1:] - values[:-1]

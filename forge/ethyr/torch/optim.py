@@ -15,8 +15,9 @@ State = dict[str, torch.Tensor]
 class ManualOptimizer:
     """Steps one `[P, D]` tensor. Every tensor in `state` has a row per member.
 
-    As in torch, the settings live in `param_groups[0]` and may be changed between steps. This
-    is no `torch.optim.Optimizer`, as building one imports torch's compiler, which takes seconds.
+    As in torch, the settings live in `param_groups[0]` and may be changed between steps. `lr` may
+    be an array with a rate for each row. This is no `torch.optim.Optimizer`, as building one
+    imports torch's compiler, which takes seconds.
     """
 
     def __init__(self, params: Iterable[torch.Tensor], **settings: Any) -> None:
@@ -45,12 +46,16 @@ class ManualOptimizer:
             )
         if settings["weight_decay"]:
             grads = grads.add(weights, alpha=settings["weight_decay"])
+        if np.ndim(settings["lr"]):
+            settings = {**settings, "lr": _rate_column(settings["lr"], weights)}
         index = None if rows is None else _row_index(rows, len(weights))
         if index is None or len(index) == len(weights):
             self._update(weights, grads, self.state, settings)
             return
         index = index.to(weights.device)
         chosen, state = weights[index], {name: value[index] for name, value in self.state.items()}
+        if isinstance(settings["lr"], torch.Tensor) and settings["lr"].dim():
+            settings["lr"] = settings["lr"][index]
         self._update(chosen, grads[index], state, settings)
         weights[index] = chosen
         for name, value in state.items():
@@ -110,7 +115,11 @@ class ManualAdam(ManualOptimizer):
         correction = 1 - first**steps
         scale = (correction / (1 - second**steps).sqrt()).to(weights.dtype)
         floor = (correction * settings["eps"]).to(weights.dtype)
-        weights.addcdiv_(mean, square.sqrt().mul_(scale).add_(floor), value=-settings["lr"])
+        denominator = square.sqrt().mul_(scale).add_(floor)
+        if isinstance(rate := settings["lr"], torch.Tensor):
+            weights.addcdiv_(mean * rate, denominator, value=-1)
+        else:
+            weights.addcdiv_(mean, denominator, value=-rate)
 
 
 class ManualSGD(ManualOptimizer):
@@ -130,7 +139,13 @@ class ManualSGD(ManualOptimizer):
         self, weights: torch.Tensor, grads: torch.Tensor, state: State, settings: Mapping[str, Any]
     ) -> None:
         velocity = state["velocity"].mul_(settings["momentum"]).add_(grads)
-        weights.sub_(velocity, alpha=settings["lr"])
+        weights.sub_(velocity * settings["lr"])
+
+
+def _rate_column(rates: Any, weights: torch.Tensor) -> torch.Tensor:
+    if np.shape(rates) != (len(weights),):
+        raise InputError(f"lr must be one number, or one for each of the {len(weights)} rows.")
+    return torch.as_tensor(rates).to(weights).view(-1, *[1] * (weights.dim() - 1))
 
 
 def _row_index(rows: Rows, count: int) -> torch.Tensor:

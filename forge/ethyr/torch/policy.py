@@ -105,7 +105,10 @@ class ModulePolicy:
         counts = np.zeros(len(self._weights), np.int64)
         counts[present] = real.sum((0, 2))
         share = (real / counts[present, None]).astype(np.float32)
-        sent = upload({"present": present, "steps": steps, "share": share}, self._device)
+        bonus = np.full(len(counts), objective.entropy_weight, np.float32)[present, None]
+        host = {"present": present, "steps": steps, "share": share, "bonus": bonus}
+        sent = upload(host, self._device)
+        objective = objective._replace(entropy_weight=sent["bonus"])
         parameters = self._named(self._weights.index_select(0, sent["present"]))
         leaves = [values.requires_grad_() for values in parameters.values()]
 

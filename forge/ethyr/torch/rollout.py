@@ -73,9 +73,9 @@ class Rollout:
         self._later.append((tick * self._slots + slots, value))
 
     def finish(
-        self, discount: float, decay: float, reward_scale: np.ndarray | None = None
+        self, discount: float | np.ndarray, decay: float, reward_scale: np.ndarray | None = None
     ) -> Samples | None:
-        """The samples, if any, valid until the next `add`. `reward_scale` is for each member."""
+        """The samples, if any, valid until the next `add`. Arrays hold a number for each member."""
         size, later = self._size, self._later
         self._size, self._later = 0, []
         if not size:
@@ -87,19 +87,22 @@ class Rollout:
             earned = (earned * reward_scale[host["members"]]).clip(-LIMIT, LIMIT)
         host |= {"rewards": earned.astype(np.float32), "ended": self._ended}
         host["cut"] = np.concatenate([self._cells[:0], *(cells for cells, _ in later)])
+        if isinstance(discount, np.ndarray):
+            host["discounts"] = np.zeros(self._rewards.shape, np.float32)
+            host["discounts"].flat[host["cells"]] = discount[host["members"]]
         sent = upload(host, self._device)
+        factor = sent["discounts"] if isinstance(discount, np.ndarray) else discount
 
         # A cut, by a time limit or by the horizon, is an end whose reward includes what follows.
         rewards = sent["rewards"].new_zeros(self._capacity)
         rewards = rewards.index_copy(0, sent["cells"], sent["rewards"])
         if later:
             future = torch.cat([value for _, value in later])
-            rewards = rewards.index_add(0, sent["cut"], future, alpha=discount)
+            future = torch.zeros_like(rewards).index_add(0, sent["cut"], future)
+            rewards = rewards + (future.view(-1, self._slots) * factor).flatten()
         values = rewards.new_zeros(self._capacity + self._slots)
         values = values.index_copy(0, sent["cells"], columns["value"]).view(-1, self._slots)
-        grid = loss.advantages(
-            rewards.view(-1, self._slots), values, sent["ended"], discount, decay
-        )
+        grid = loss.advantages(rewards.view(-1, self._slots), values, sent["ended"], factor, decay)
         advantage = grid.flatten().index_select(0, sent["cells"])
         returns = advantage + columns["value"]
 

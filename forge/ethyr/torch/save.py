@@ -49,6 +49,8 @@ class Saver:
         self.best_snapshot: Snapshot | None = None
         self.companions: dict[str, torch.Tensor] = {}
         """Tensors that the weights mean nothing without, saved and restored with them."""
+        self.optional: set[str] = set()
+        """The companions that a checkpoint may lack. They then stay as they are."""
         self.about: dict[str, Any] = {}
         """Plain data that is written into both files."""
         self.accept: Callable[[Mapping[str, Any]], None] = lambda about: None
@@ -82,7 +84,8 @@ class Saver:
         }
 
     def restore(self, saved: Snapshot, params: torch.Tensor, opt: ManualOptimizer | None) -> None:
-        companions = saved.get("companions", {})
+        companions = {name: self.companions[name] for name in self.optional}
+        companions |= saved.get("companions", {})
         for name, table in self.companions.items():
             if name not in companions or companions[name].shape != table.shape:
                 raise InputError(f"The checkpoint in {self.root} has no {name} of this shape.")

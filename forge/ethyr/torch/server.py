@@ -10,6 +10,7 @@ import torch
 from forge.core.errors import ForgeError, InputError
 from forge.ethyr.torch.optim import ManualOptimizer
 
+Members = Sequence[int] | np.ndarray
 SampleCounts = Mapping[int, float] | Sequence[float] | np.ndarray
 
 
@@ -95,12 +96,18 @@ class ParameterServer:
         means = torch.stack(steps).mean(0).tolist() if steps else [np.nan, np.nan]
         return dict(zip(("grad_norm", "grad_clipped"), means, strict=True))
 
-    def copy_rows(self, sources: Sequence[int], targets: Sequence[int]) -> None:
+    def copy_rows(self, sources: Members, targets: Members) -> None:
         """Give each target the weights and optimiser state that its source has now."""
         for member in (*sources, *targets):
             _check_member(member, len(self.params))
         for table in (self.params, *self.opt.state.values()):
             table[list(targets)] = table[list(sources)]
+
+    def set_rows(self, targets: Members, weights: torch.Tensor) -> None:
+        """Give each target its row of `weights`. Its optimiser state stays."""
+        if (row := first_non_finite_row(weights)) is not None:
+            raise NonFiniteError(f"The new weights of member {targets[row]} are not finite.")
+        self.params[list(targets)] = weights
 
     def _checked(self, push: Mapping[int, Any], samples: Any) -> Gradients:
         if not isinstance(push, Mapping):

@@ -1,28 +1,82 @@
-"""What the runner needs from an algorithm."""
+"""What the runner needs from an algorithm, and what every algorithm may use."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
+
+from forge.blade.lib import tables
+from forge.blade.lib.log import deaths_by_member
+from forge.core.errors import InputError
+from forge.ethyr.torch.evolve import Perturbation
 from forge.ethyr.torch.learner import Lesson
 from forge.ethyr.workers import Workers
+from forge.trinity.god import God
 from forge.trinity.pantheon import Pantheon
+from forge.trinity.sword import Report
+from forge.trinity.task import Task
 
 
 class Algorithm(ABC):
+    """Write `update`. Draw random numbers from `self.rng`, which is saved."""
+
+    god: type[God] = God
+    """The kind of God that it needs."""
+    fewest_members = 1
+
     def __init__(self, pantheon: Pantheon, workers: Workers) -> None:
-        self.pantheon, self.workers = pantheon, workers
-        self.net, self.settings = pantheon.net, pantheon.config.algo
+        self.pantheon, self.workers, self.config = pantheon, workers, pantheon.config
+        self.net, self.rng = pantheon.net, pantheon.net.rng
+
+    @classmethod
+    def check(cls, task: Task) -> None:
+        """Refuse a task that it cannot run, before any file is written."""
+        config = task.config
+        if cls.fewest_members > config.NPOP:
+            raise InputError(
+                f"{config.algo.name} needs {cls.fewest_members} members or more, and NPOP is "
+                f"{config.NPOP}. Give --members, or start from a recipe such as cartpole-es."
+            )
 
     @abstractmethod
     def update(self) -> None:
-        """One rollout and all the steps taken on it, ending in `Pantheon.step`."""
+        """One rollout and all that is done about it. It calls `Pantheon.step` once."""
 
     def collect(self, lesson: Lesson | None) -> None:
         """Have every worker play a rollout with the server's weights."""
         self.workers.call("collect", self.net.params, lesson, self.net.moments)
 
+    def compete(self, perturbation: Perturbation | None = None) -> tuple[np.ndarray, list[Report]]:
+        """Play a generation. Returns each member's fitness, and the reports for `Pantheon.step`.
+
+        Fitness is the reward per life, or per agent-step in the survival world, where every life
+        earns the same. A member that did not play has NaN.
+        """
+        weights = self.net.params[:1] if perturbation else self.net.params
+        reports = self.workers.call("compete", weights, self.net.moments, perturbation)
+        earned, steps = (sum(r.info[name] for r in reports) for name in ("earned", "steps"))
+        lives = tables.concatenate([report.lives for report in reports])
+        per = steps if self.net.task.survival else deaths_by_member(lives, self.config.NPOP)
+        for report in reports:  # Weights can be mixed only if they read observations alike.
+            report.info["moments"] = report.info["moments"].sum(0)
+        return np.where(steps > 0, earned / np.maximum(per, 1), np.nan), reports
+
+    @property
+    def rolled_back(self) -> bool:
+        """Whether `Pantheon.step` restored the best, so that the scores are of other weights."""
+        return bool(self.pantheon.quill.row["rollback"])
+
+    def state_dict(self) -> dict[str, Any]:
+        """What it needs to resume exactly, as arrays and plain data."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:  # noqa: B027
+        """Continue from `state_dict()`."""
+
 
 class Watch(Algorithm):
-    """Plays without learning, for `Config.TEST`."""
+    """Plays without learning."""
 
     def update(self) -> None:
         self.collect(None)

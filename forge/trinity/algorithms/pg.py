@@ -9,9 +9,9 @@ from forge.trinity.algorithms.base import Algorithm
 
 class PolicyGradient(Algorithm):
     def update(self) -> None:
-        algo = self.settings
-        objective = Objective(math.inf, algo.value_weight, algo.entropy)
-        lesson = Lesson(objective, algo.discount, decay=1.0, epochs=1, minibatches=1)
+        algo, own = self.config.algo, self.net.ancestry.setting
+        objective = Objective(math.inf, algo.value_weight, own("entropy"))
+        lesson = Lesson(objective, own("discount"), decay=1.0, epochs=1, minibatches=1)
 
         self.collect(lesson)
         self.pantheon.step(self.workers.call("learn", self.net.params))

@@ -7,9 +7,9 @@ from forge.trinity.algorithms.base import Algorithm
 
 class PPO(Algorithm):
     def update(self) -> None:
-        algo = self.settings
-        objective = Objective(algo.clip, algo.value_weight, algo.entropy)
-        lesson = Lesson(objective, algo.discount, algo.gae_lambda, algo.epochs, algo.minibatches)
+        algo, own = self.config.algo, self.net.ancestry.setting
+        objective = Objective(algo.clip, algo.value_weight, own("entropy"))
+        lesson = Lesson(objective, own("discount"), algo.gae_lambda, algo.epochs, algo.minibatches)
 
         self.collect(lesson)
         for _ in range(algo.epochs * algo.minibatches - 1):

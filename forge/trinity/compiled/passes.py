@@ -62,17 +62,20 @@ def learn(
     rows: np.ndarray,
     bounds: np.ndarray,
     taken: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-    objective: Objective,
+    objectives: Objective,
     grads: Layers,
     statistics: np.ndarray,
 ) -> None:
     """Add each member's summed gradient to `grads`.
 
     `taken` is the actions, log-probabilities, advantages and returns, in the order of `rows`.
+    `objectives` has an entropy weight for each member.
     """
     actions, old_log_probs, advantages, returns = taken
     log_probs, probs = work.choices.log_probs, work.choices.probs
     for member in range(len(bounds) - 1):
+        bonus = objectives.entropy_weight[member]
+        objective = Objective(objectives.clip, objectives.value_weight, bonus)
         for start in range(bounds[member], bounds[member + 1], BLOCK):
             block = rows[start : min(start + BLOCK, bounds[member + 1])]
             read(seen, block, constants, work.inputs)

@@ -113,6 +113,9 @@ class CompiledPolicy:
         statistics = np.zeros(len(STATISTICS))
         for layer in self._grads:
             layer.fill(0)
+        objective = objective._replace(
+            entropy_weight=np.full(self._members, objective.entropy_weight, float)
+        )
         fixed = self._layers, self._constants, self._work
         passes.learn(*fixed, seen, rows, bounds, taken, objective, self._grads, statistics)  # type: ignore[arg-type]
 

@@ -1,0 +1,62 @@
+"""Natural selection: the living have the children, and a member that dies out is replaced."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from forge.core.errors import InputError
+from forge.ethyr.workers import Workers
+from forge.trinity.algorithms.base import Algorithm
+from forge.trinity.algorithms.learners import LEARNERS
+from forge.trinity.god import NaturalSelection
+from forge.trinity.pantheon import Pantheon
+from forge.trinity.task import Task
+
+
+class Selection(Algorithm):
+    """A member's share of births is its share of the living: its past births times its lifetime."""
+
+    god = NaturalSelection
+    fewest_members = 2
+
+    @classmethod
+    def check(cls, task: Task) -> None:
+        if not task.survival:
+            raise InputError(f"selection is for the survival world, not for {task.config.env.id}.")
+        super().check(task)
+
+    def __init__(self, pantheon: Pantheon, workers: Workers) -> None:
+        super().__init__(pantheon, workers)
+        self.learner = LEARNERS[self.config.selection.learner](pantheon, workers)
+        self.shares = np.full(self.config.NPOP, 1 / self.config.NPOP)
+        self.ages = np.zeros(self.config.NPOP, np.int64)  # In ticks
+
+    def update(self) -> None:
+        selection, even = self.config.selection, 1 / self.config.NPOP
+        self.workers.call("tell_gods", {"shares": self.shares})
+        self.learner.update()
+        if not self.pantheon.steps.any():
+            return
+
+        living = self.pantheon.steps / self.pantheon.steps.sum()
+        self.ages += self.config.algo.horizon
+        if self.rolled_back:
+            self.ages[:] = 0
+        dying = (living < selection.extinction * even) | (living == 0)
+        extinct = np.flatnonzero(dying & (self.ages >= selection.grace))
+        thriving = np.where(living >= min(even, living.max()), living, 0)
+        parents = self.rng.choice(len(living), len(extinct), p=thriving / thriving.sum())
+        self.net.breed(parents, extinct, sigma=selection.sigma)
+        self.ages[extinct] = 0
+
+        # A newcomer needs time to fill its share, before it can be judged by its numbers.
+        young = self.ages < max(selection.grace, 1)
+        shares = np.where(young, np.maximum(living, even), living)
+        self.shares = shares / shares.sum()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"shares": self.shares, "ages": self.ages}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.shares, self.ages = state["shares"], state["ages"]
