@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import forge
 from forge.trinity import load_config
@@ -79,6 +80,10 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+def saved(run, name="models"):
+    return torch.load(Path(run) / f"{name}.pth", weights_only=True)
+
+
 def flip_a_bit(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 4
@@ -99,6 +104,7 @@ def assert_same_run(folder, reference):
     ours, theirs = forge.load_run(folder), forge.load_run(reference)
     assert len(theirs.lives) > 0
     pd.testing.assert_frame_equal(ours.lives, theirs.lives, check_exact=True)
+    pd.testing.assert_frame_equal(ours.lineage, theirs.lineage, check_exact=True)
     pd.testing.assert_frame_equal(
         ours.updates.drop(columns=TIMINGS), theirs.updates.drop(columns=TIMINGS), check_exact=True
     )

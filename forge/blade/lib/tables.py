@@ -25,6 +25,8 @@ def concatenate(tables: Sequence[Mapping[str, np.ndarray]]) -> Columns:
 
 
 def _blank(example: np.ndarray, rows: int) -> np.ndarray:
+    if not rows:  # No value is missing, so the column must keep its type.
+        return example[:0]
     missing = np.int8(-1) if example.dtype.kind in "iu" else np.float32(np.nan)
     return np.full((rows, *example.shape[1:]), missing)
 

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+
+from forge.trinity.algorithms import pbt
+from forge.trinity.evolution_config import PBTConfig
+from tests.helpers import resume, saved, train_small
+from tests.toys import Cue, train_toy
+
+SIZE = {"NPOP": 2, "run.worlds": 32}
+
+
+def starting_with(**traits):
+    class Started(pbt.PopulationBasedTraining):
+        def update(self):
+            for name, values in traits.items() if self.pantheon.tick == 0 else ():
+                self.net.traits[name][:] = values
+            super().update()
+
+    return Started
+
+
+@pytest.mark.parametrize("learner", ["ppo", "pg"])
+@pytest.mark.parametrize("share", [0.5, 0])
+def test_a_member_with_a_useless_rate_is_rescued(tmp_path, share, learner):
+    settings = {**SIZE, "pbt.share": share, "pbt.learner": learner, "pbt.redraw": 0}
+    run = train_toy(tmp_path, Cue, 14, settings, algo=starting_with(lr=[1e-9, 0.02]))
+    ends = run.updates.tail(4)
+    assert ends.score_1.mean() > 0.9 and (ends.score_0.mean() > 0.9) == bool(share)
+    assert (run.ancestors(0).lr.iloc[-1] > 0.01) == bool(share)
+
+
+def test_the_weak_take_weights_optimiser_and_normaliser(tmp_path):
+    run = train_toy(tmp_path, Cue, 8, SIZE, algo=starting_with(lr=[1e-9, 0.01]))
+    state = saved(run)
+    tables = state["params"], state["companions"]["normaliser"], *state["opt"]["state"].values()
+    assert all(torch.equal(*table) for table in tables)
+    assert run.lineage[["update", "member", "parent"]].iloc[-1].tolist() == [8, 0, 1]
+    assert len(set(state["companions"]["entropy"].tolist())) == 2
+
+
+def test_a_rate_mutated_to_zero_freezes_that_member_after_a_resume_too(tmp_path):
+    settings = {**SIZE, "pbt.lr_min": 0, "pbt.lr_max": 0, "optim.weight_decay": 0.1}
+    algo = starting_with(lr=[1e-9, 0.01])
+    run = train_toy(tmp_path, Cue, 8, settings, algo=algo)
+    before = saved(run)
+    assert before["companions"]["lr"].tolist() == [0, 0.01]
+    after = saved(resume(run, updates=12, env=Cue, algo=algo))
+    assert (after["params"] == before["params"]).all(1).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("trait", ["lr", "entropy", "discount"])
+def test_each_member_learns_with_its_own_settings(tmp_path, trait, compiled):
+    def weights(*values):
+        folder = tmp_path / str(values)
+        own = {"lr": 0.01, "entropy": 0.01, "discount": 0.9} | {trait: values}
+        train_small(folder, 0, NPOP=2, network__compiled=compiled, optim__name="sgd")
+        return saved(resume(folder, updates=1, algo=starting_with(**own)))["params"]
+
+    mixed, low, high = weights(0.1, 0.8), weights(0.1, 0.1), weights(0.8, 0.8)
+    assert torch.equal(mixed, torch.stack([low[0], high[1]])) and not (low == high).all(1).any()
+
+
+@pytest.mark.parametrize("trait", ["lr", "entropy", "discount"])
+@pytest.mark.parametrize("bounds", [(0.2, 0.7), (0, 1), (0.3, 0.3)])
+def test_bounds_hold_over_a_thousand_mutations(trait, bounds):
+    settings = PBTConfig(**{f"{trait}_min": bounds[0], f"{trait}_max": bounds[1]}, factor=2)
+    rng = np.random.default_rng(0)
+    history = [pbt.draw(settings, trait, 4, rng)]
+    for _ in range(1000):
+        history.append(pbt.mutate(settings, trait, history[-1], rng))
+    assert bounds[0] <= np.min(history) <= bounds[0] + 0.01
+    assert bounds[1] - 0.01 <= np.max(history) <= bounds[1]
+
+
+def test_a_member_with_no_score_is_neither_copied_nor_replaced(tmp_path):
+    class Unscored(pbt.PopulationBasedTraining):
+        def replace_the_weak(self, scores):
+            super().replace_the_weak(np.array([np.nan, -2, np.nan, -1]))
+
+    lineage = train_toy(tmp_path, Cue, 1, {"NPOP": 4, "pbt.interval": 1}, algo=Unscored).lineage
+    assert lineage[["member", "parent"]][4:].to_numpy().tolist() == [[1, 3]]
