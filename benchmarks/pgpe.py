@@ -18,7 +18,7 @@ class Peer:
         torch.set_num_threads(1)
         torch.manual_seed(seed)
         self.steps, self.cpu_seconds = 0, 0.0
-        self._problem = GymNE(name, NETWORK, observation_normalization=True, num_actors=0)
+        self._problem = GymNE(name, NETWORK, num_actors=0)
         self._search = PGPE(
             self._problem,
             popsize=POPULATION,
@@ -38,4 +38,4 @@ class Peer:
     def score(self, episodes: int, seed: int) -> float:
         centre = self._search.status["center"].clone()
         played = self._problem.run(centre, num_episodes=episodes)
-        return float(played["cumulative_reward"]) / episodes
+        return float(played["cumulative_reward"])  # A mean
