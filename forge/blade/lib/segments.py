@@ -63,9 +63,9 @@ class Log:
             # The writer may merge segments between our listing them and opening them.
             with contextlib.suppress(FileNotFoundError):
                 wanted = segments[-1:] if last_only else segments
-                parts = [_read(segment.path, table, columns) for segment in wanted]
+                rows = _read(wanted, table, columns)
                 if self.segments()[: len(segments)] == segments:
-                    return concatenate(parts)
+                    return rows
         raise InputError(f"The log in {self.folder} keeps changing or vanishing as it is read.")
 
     def append(self, tables: Mapping[str, Columns]) -> None:
@@ -80,10 +80,7 @@ class Log:
 
     def _merge(self, segments: list[Segment], living: Columns) -> None:
         try:
-            tables = {
-                table: concatenate([_read(segment.path, table) for segment in segments])
-                for table in _HISTORY
-            }
+            tables = {table: _read(segments, table) for table in _HISTORY}
         except DamagedFileError:  # No reason to stop training. Readers will name the file.
             return
         self._write({**tables, "living": living})
@@ -94,7 +91,7 @@ class Log:
         """Drop everything after update `last`. If it is interrupted, it can be called again."""
         for segment in self.segments():
             if segment.first <= last < segment.last:
-                tables = {name: _read(segment.path, name) for name in _HISTORY}
+                tables = {name: _read([segment], name) for name in _HISTORY}
                 self._write({name: _until(table, last) for name, table in tables.items()})
         for segment in sorted(self._files(), reverse=True):
             if segment.last > last:
@@ -160,9 +157,20 @@ def _opened(path: Path) -> Iterator[h5py.File]:
         ) from error
 
 
-def _read(path: Path, table: str, columns: Sequence[str] | None = None) -> Columns:
-    with _opened(path) as file:
-        group = file.get(table, {})
-        # One column that every row has tells how many rows lack the ones asked for.
-        names = [name for name in group if columns is None or name in (*columns, "update")]
-        return {name: group[name][()].astype(group[name].attrs["dtype"].decode()) for name in names}
+def _read(segments: Sequence[Segment], table: str, columns: Sequence[str] | None = None) -> Columns:
+    parts: list[Columns] = []
+    types: dict[str, np.dtype] = {}
+    for segment in segments:
+        parts.append({})
+        with _opened(segment.path) as file:
+            for name in (group := file.get(table, {})):
+                # One column that every row has tells how many rows lack the ones asked for.
+                if columns is None or name in (*columns, "update"):
+                    stored = group[name]
+                    parts[-1][name], real = stored[()], stored.attrs["dtype"].decode()
+                    types[name] = np.result_type(real, types.get(name, real))
+    # Integers are widened last, as filling fresh memory is much of the cost of a large table.
+    return {
+        name: values.astype(types[name], copy=False) if types[name].kind == "i" else values
+        for name, values in concatenate(parts).items()
+    }
