@@ -4,7 +4,6 @@ The method is `solve.py`'s.
 """
 
 import argparse
-import math
 from statistics import median
 
 from common import describe_machine, scratch
@@ -18,8 +17,6 @@ TARGET, MOST_STEPS = 475, 3_000_000
 
 class Evolving(Ours):
     def score(self, episodes: int, seed: int) -> float:
-        if self.run.config["algo"]["name"] == "es":  # Every member is the centre.
-            return super().score(math.ceil(episodes / self.run.config["NPOP"]), seed)
         # The best is chosen on some episodes and scored on others, so that luck does not count.
         best = forge.evaluate(self.run, episodes=8, greedy=True, seed=seed + 1)["best_member"]
         return forge.evaluate(self.run, episodes=episodes, greedy=True, seed=seed)["members"][best]

@@ -8,7 +8,7 @@ from evotorch.algorithms import PGPE
 from evotorch.neuroevolution import GymNE
 
 NETWORK = "Linear(obs_length, 16) >> Tanh() >> Linear(16, act_length)"
-POPULATION, RADIUS, MAX_SPEED = 50, 2.25, 0.15
+POPULATION, RADIUS, MAX_SPEED = 50, 4.5, 0.6
 
 logging.getLogger("evotorch").setLevel(logging.WARNING)
 

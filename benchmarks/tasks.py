@@ -22,12 +22,12 @@ def blind_cartpole() -> gymnasium.Env:
 BLIND = {"algo.sequence": 8, "algo.minibatches": 4, "optim.anneal_updates": 140}
 TASKS: dict[str, tuple[str, int, Any, dict[str, Any]]] = {  # Recipe, steps, environment, settings
     "cartpole": ("cartpole", 100_000, None, {}),
-    "acrobot": ("acrobot", 500_000, None, {}),
-    "pendulum": ("pendulum", 200_000, None, {}),
+    "acrobot": ("acrobot", 200_000, None, {}),
+    "pendulum": ("pendulum", 120_000, None, {}),
     "lunarlander": ("lunarlander", 1_000_000, None, {}),
     "blind-recurrent": ("cartpole", 300_000, blind_cartpole, {**BLIND, "network.recurrent": True}),
     "blind-feed-forward": ("cartpole", 300_000, blind_cartpole, BLIND),
-    "spread": ("spread", 500_000, None, {}),
+    "spread": ("spread", 400_000, None, {}),
     "spread-random": ("spread", 0, None, {}),  # An untrained policy samples uniformly.
 }
 STUDENT_95 = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78}

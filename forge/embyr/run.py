@@ -61,10 +61,11 @@ class Run:
 
     @functools.cached_property
     def updates(self) -> pd.DataFrame:
-        """A row for each update. Member m's score is the column `score_m`."""
+        """A row for each update. An array has a column for each item: `score_m` is member m's."""
         table = self._log.read("updates")
-        scores = table.pop("member_scores", np.zeros((0, 0)))
-        table |= {f"score_{member}": column for member, column in enumerate(scores.T)}
+        for name in [name for name, values in table.items() if values.ndim > 1]:
+            values, stem = table.pop(name), "score" if name == "member_scores" else name
+            table |= {f"{stem}_{i}": c for i, c in enumerate(values.reshape(len(values), -1).T)}
         return _frame("updates", table)
 
     @functools.cached_property

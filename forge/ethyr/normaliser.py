@@ -48,9 +48,9 @@ class Normaliser:
             self._add(seen[name].reshape(len(members), -1), members, columns)
 
     def gather_rewards(
-        self, slots: np.ndarray, members: np.ndarray, rewards: np.ndarray, discount: float
+        self, slots: np.ndarray, members: np.ndarray, rewards: np.ndarray, discounts: np.ndarray
     ) -> None:
-        self.returns[slots] = discount * self.returns[slots] + rewards
+        self.returns[slots] = discounts * self.returns[slots] + rewards
         self._add(self.returns[slots, None], members, slice(-1, None))
 
     def reward_scale(self) -> np.ndarray:

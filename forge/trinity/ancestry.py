@@ -51,18 +51,18 @@ class Ancestry:
     def checked(
         self, parents: Any, children: Any, mates: Any, sigma: float, traits: Mapping[str, Any]
     ) -> Brood:
-        children = self._members("children", children, np.size(children))
+        children = self._members("children", children, np.asarray(children).size)
         count = len(children)
         if len(np.unique(children)) < count:
             raise InputError(f"children names a member twice: {children}.")
-        if not 0 <= sigma < np.inf:
-            raise InputError(f"sigma must be a finite number, at least 0, not {sigma}.")
+        if np.ndim(sigma) or not 0 <= sigma < np.inf:
+            raise InputError(f"sigma must be one finite number, at least 0, not {sigma}.")
         own = {}
         for name, values in traits.items():
             if name not in self.traits:
                 raise unknown("trait", name, self.traits)
             own[name] = _one_each(name, values, count).astype(float)
-            if not ((own[name] >= 0) & (own[name] <= _HIGHEST[name])).all():
+            if ((own[name] < 0) | (own[name] > _HIGHEST[name])).any():
                 raise InputError(f"{name} must be between 0 and {_HIGHEST[name]:g}, not {values}.")
         mates = self._members("mates", NOBODY if mates is None else mates, count, NOBODY)
         return Brood(self._members("parents", parents, count), children, mates, sigma, own)

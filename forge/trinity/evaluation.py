@@ -52,6 +52,9 @@ def evaluate(
     task = Task.of(config)
     if not (task.survival or ticks):
         episodes = episodes or EPISODES
+    pooled = config.algo.name == "es"  # Every member is the centre.
+    if pooled and episodes:
+        episodes = math.ceil(episodes / config.NPOP)
     config = config.updated({"run.worlds": _enough_worlds(task, episodes)})
     preflight.check(config)
     sword: Sword
@@ -69,7 +72,7 @@ def evaluate(
     limit = ticks or (_MOST_TICKS_FOR_EPISODES if episodes else TICKS)
     with one_thread():
         result = (_lifetimes if task.survival else _returns)(sword, limit, episodes)
-    scores = np.asarray(result["members"], float)
+    scores = np.full(config.NPOP, result["score" if pooled else "members"], float)
     return {
         **result,
         "score": None if math.isnan(result["score"]) else float(result["score"]),

@@ -27,6 +27,8 @@ class God:
         caps = seats.caps(config, env.seats, isinstance(env, World) and env.config.random_cap)
         self.caps = caps[env.worlds]
         self._first_member = (caps.cumsum() - caps)[env.worlds] % config.NPOP
+        self.seating: np.ndarray | None = None
+        """`[all worlds, seats]`: members that an algorithm has dealt, in place of taking turns."""
 
     def spawn(self) -> np.ndarray:
         """`[worlds, births]`: the member of each agent born in the coming tick, or -1 for none."""
@@ -55,6 +57,8 @@ class God:
         """The member that plays the agent `name`, by the rule in `env.assign`."""
         if self.config.code.assign:
             return self.config.code.assign(name, world)
+        if self.seating is not None:
+            return self.seating[world, seat]
         if self.config.env.assign != "team":
             return (world * self.env.seats + seat) % self.config.NPOP
         known = teams(getattr(self.env, "names", ()))

@@ -1,19 +1,19 @@
 """Saving the workers into a checkpoint, and handing what was saved to a new set of them."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from forge.core.errors import InputError
 from forge.ethyr.workers import Workers
 from forge.trinity import seats
-from forge.trinity.config import LIMITS, Config
+from forge.trinity.config import LIMITS, NAMED_BY, Config
 from forge.trinity.trinity import Trinity
 
 _NO_EFFECT = {f"run.{name}" for name in (*LIMITS, "backend", "worker_timeout", "worker_restarts")}
 _NO_EFFECT |= {"checkpoint.seconds", "checkpoint.snapshots"}
 _NO_EFFECT |= {"world.maps"}  # Saved worlds hold their own terrain, wherever the files have gone.
-_NO_EFFECT |= {"env.id", "network.id"}  # The same code may be given under another name.
-_NEW_WORLDS = ("world.", "run.worlds", "env.kwargs", "env.slots", "env.vector")
+_NEW_WORLDS = ("world.", "run.worlds", "env.id", "env.kwargs", "env.slots", "env.vector")
 _NEW_WORKERS = ("run.workers", "run.device", "run.seed")
 
 
@@ -36,7 +36,7 @@ def scatter(workers: Workers, config: Config, saved: Mapping[str, Any], update: 
     changes = {
         name: f"{name} changed from {before[name]} to {value}"
         for name, value in config.flat().items()
-        if "." in name and name not in _NO_EFFECT and before[name] != value
+        if "." in name and name not in _NO_EFFECT and _differ(name, before[name], value)
     }
     new_worlds = any(name.startswith(_NEW_WORLDS) for name in changes)
     new_workers = new_worlds or any(name in _NEW_WORKERS for name in changes)
@@ -56,6 +56,16 @@ def scatter(workers: Workers, config: Config, saved: Mapping[str, Any], update: 
     if new_worlds or any(problems):
         reasons.append("so the worlds start anew" if new_worlds else "so episodes start anew")
     return ", ".join(reasons) or None
+
+
+def _differ(name: str, before: Any, now: Any) -> bool:
+    """The user's own code may be given again under another path, as from a script's module."""
+    if name in NAMED_BY.values() and all(":" in path for path in (before, now)):
+        if name == NAMED_BY["algo"]:
+            return re.split("[:.]", before)[-1] != re.split("[:.]", now)[-1]
+        if not any(path.lower().startswith("gym:") for path in (before, now)):
+            return False
+    return before != now
 
 
 def check_classes(trinity: Trinity, saved: Mapping[str, Any], roles: tuple[str, ...]) -> None:

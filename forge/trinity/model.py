@@ -137,6 +137,11 @@ class Model:
         self.moments[brood.children] = self.moments[brood.parents]
         self.ancestry.add(brood)
 
+    def forget_traits(self) -> None:
+        """Have every member follow the config again."""
+        members = np.flatnonzero(~np.isnan(list(self.traits.values())).all(0))
+        self.breed(members, members, traits=dict.fromkeys(self.traits, np.nan))
+
     def checkpoint(self, reward: float) -> bool:
         """End an update that scored `reward`, and write. Returns whether it was rolled back."""
         if self.config.TEST:

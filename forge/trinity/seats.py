@@ -17,3 +17,9 @@ def caps(config: Config, slots: int, random: bool) -> np.ndarray:
 def divide(worlds: range, parts: int) -> list[range]:
     """`parts` stretches of `worlds`, as even as they can be."""
     return [worlds[len(worlds) * i // parts : len(worlds) * (i + 1) // parts] for i in range(parts)]
+
+
+def shuffled(config: Config, seats: int, rng: np.random.Generator) -> np.ndarray:
+    """`[worlds, seats]` members. Each has its share of every seat, and its company is chance."""
+    places = np.arange(seats * config.run.worlds).reshape(seats, -1)
+    return rng.permutation(config.NPOP)[rng.permuted(places, axis=1).T % config.NPOP]

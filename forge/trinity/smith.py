@@ -130,7 +130,10 @@ class Native:
 
     def _train(self, workers: Workers, stop: StopRequests, observer: Observer | None) -> None:
         config, quill = self.config, self.pantheon.quill
-        algorithm, kind = self._algorithm(self.pantheon, workers), self._algorithm.__name__
+        kind = self._algorithm.__name__
+        if self._algorithm_state and kind not in self._algorithm_state:
+            self.pantheon.net.forget_traits()  # They were another algorithm's.
+        algorithm = self._algorithm(self.pantheon, workers)
         if kind in self._algorithm_state:
             algorithm.load_state_dict(self._algorithm_state[kind])
         saved_at, unsaved = time.monotonic(), False

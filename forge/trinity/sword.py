@@ -66,6 +66,7 @@ class Sword:
         self._learner = Learner(self.policy)
         algo, sequence = config.algo, config.algo.sequence if self._memory else 1
         self._rollout = Rollout(algo.horizon, self._slots, config.NPOP, self.device, sequence)
+        self._discounts = np.full(config.NPOP, algo.discount)
         self._earned: np.ndarray | None = None  # Each member's rewards, while they compete.
         self._start_tally(living=0)
 
@@ -115,6 +116,8 @@ class Sword:
     ) -> None:
         """Play one rollout and, given a `lesson`, make it ready to learn from."""
         self.load(weights, moments)
+        if lesson:
+            self._discounts[:] = lesson.discount
         self.play(self.config.algo.horizon, self._rollout if lesson else None)
         if lesson:
             for god in self.gods:
@@ -137,13 +140,15 @@ class Sword:
         """
         algo, ticks = self.config.algo, self.config.algo.horizon
         self.load(perturbation.around(weights) if perturbation else weights, moments)
-        for god in self.gods:
-            if isinstance(god.env, Adapter):
-                god.env.begin_round(ticks := algo.episode_ticks)
-                self._forget(self._first_slot(god) + np.arange(len(god.env.member)))
-                god.welcome()
+        episodic = {god: god.env for god in self.gods if isinstance(god.env, Adapter)}.items()
+        for god, env in episodic:
+            env.begin_round(ticks := algo.episode_ticks)
+            self._forget(self._first_slot(god) + np.arange(len(env.member)))
+            god.welcome()
         self.greedy, self._earned = algo.greedy, np.zeros(self.config.NPOP)
         self.play(ticks)
+        for _, env in episodic:
+            env.end_round()
         lives, info = self.take_tally()
         info |= {"earned": self._earned, "moments": self._normaliser.gathered}
         self.greedy, self._earned = False, None
@@ -204,7 +209,7 @@ class Sword:
             rollout.add_outcome(turn.tick, slice(first, first + len(members)), reward, ended)
             if self.task.scales_rewards and len(slots := turn.slots):
                 earned = first + slots, members[slots], reward[slots]
-                self._normaliser.gather_rewards(*earned, self.config.algo.discount)
+                self._normaliser.gather_rewards(*earned, self._discounts[members[slots]])
             if (cut_short := step.truncated & ~step.terminated).any():
                 self._bootstrap(god, turn.tick, np.where(cut_short, members, NOBODY))
         self._forget(first + np.flatnonzero(ended))

@@ -12,7 +12,7 @@ from tests.helpers import assert_same_run, resume, small_config, train_small
 def test_children_come_from_their_parents_as_they_were(tmp_path):
     model = Model(small_config(tmp_path))
     before = model.params.clone()
-    model.breed([1, 0], [0, 1])
+    model.breed([1, 0], torch.tensor([0, 1]))
     assert torch.equal(model.params, before[[1, 0, 2]])
     model.breed(0, [0], mates=2)
     first, second = model.params[0] == before[1], model.params[0] == before[2]
@@ -27,7 +27,8 @@ def test_children_come_from_their_parents_as_they_were(tmp_path):
         ({"children": [1, 1]}, "names a member twice"),
         ({"children": [0.5]}, "children must be members"),
         ({"mates": 3}, "mates must be members"),
-        ({"sigma": np.nan}, "sigma must be a finite number"),
+        ({"sigma": np.nan}, "sigma must be one finite number"),
+        ({"sigma": np.ones(2)}, "sigma must be one finite number"),
         ({"traits": {"entropi": 0}}, "Did you mean"),
         ({"traits": {"discount": 2}}, "between 0 and 1"),
     ],

@@ -292,3 +292,10 @@ def test_each_recipe_runs_and_resumes_exactly(tmp_path, recipe):
     parts = resume(forge.train(recipe, run=tmp_path / "parts", updates=2, **options), updates=3)
     assert forge.status(parts)["params_sha256"] == forge.status(whole)["params_sha256"]
     assert parts.events.empty
+
+
+@pytest.mark.filterwarnings("ignore:.*out of date")
+def test_another_gymnasium_id_starts_new_worlds_and_says_so(tmp_path, caplog):
+    run = train_toy(tmp_path, "gym:CartPole-v1", 1)
+    forge.resume(run, env="gym:CartPole-v0", updates=2, progress=False)
+    assert "to gym:CartPole-v0, so the worlds start anew" in caplog.text

@@ -48,6 +48,10 @@ class Adapter(ABC):
         self._arrivals, self._deadline = {}, self._tick + ticks
         self._begin_episodes()
 
+    def end_round(self) -> None:
+        """Let episodes follow each other again, from the next step."""
+        self._deadline = None
+
     @property
     def idle(self) -> bool:
         """Whether a round has been played to its end."""

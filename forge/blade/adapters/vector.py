@@ -33,6 +33,10 @@ class Vector(Adapter):
         self._arrivals = dict.fromkeys(range(len(self.worlds)), SOLO)
 
     def _advance(self, actions: np.ndarray) -> None:
+        if (
+            self.member.max() < 0
+        ):  # After a round, the environment is in episodes that nobody began.
+            return self._begin_episodes()
         seen, *outcome, info = self._env.step(self._codec.actions(actions))
         self._reward[:], self._terminated[:], self._truncated[:] = outcome
         self._codec.write(self._seen, slice(None), seen, info)

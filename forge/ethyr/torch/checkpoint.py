@@ -16,6 +16,7 @@ from forge.core.files import publish
 
 FORMAT_VERSION = 1
 
+_TENSOR = "__tensor__"
 _SEAL_MARK = b"crc32="
 _SEAL_BYTES = len(_SEAL_MARK) + 8
 
@@ -65,9 +66,18 @@ def _verify(data: bytes) -> None:
             raise zipfile.BadZipFile(f"bad checksum in {entry}")
 
 
+def mark_tensors(tree: Any) -> Any:
+    """Arrays are stored as tensors, so real ones need a mark to come back as they were."""
+    return _map_leaves(tree, lambda leaf: {_TENSOR: leaf} if torch.is_tensor(leaf) else leaf)
+
+
 def with_arrays(tree: Any) -> Any:
-    """`tree` with NumPy arrays in place of tensors, for state that was saved as arrays."""
-    return _map_leaves(tree, lambda leaf: leaf.numpy() if isinstance(leaf, torch.Tensor) else leaf)
+    """`tree` with NumPy arrays in place of the tensors that have no mark."""
+    if isinstance(tree, Mapping):
+        return tree[_TENSOR] if _TENSOR in tree else {k: with_arrays(v) for k, v in tree.items()}
+    if isinstance(tree, list):
+        return [with_arrays(value) for value in tree]
+    return tree.numpy() if isinstance(tree, torch.Tensor) else tree
 
 
 def _map_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:

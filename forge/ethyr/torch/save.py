@@ -138,7 +138,8 @@ class Saver:
             self._snapshots.keep_latest(self._latest_on_disk)
         tracking = {"sum": self._sum, "weight": self._weight, "stale": self._stale, "best": best}
         latest = {**self.snapshot(params, opt), "epoch": self.epoch, "saver": tracking}
-        checkpoint.write(self.latest_path, {**latest, "about": self.about, "extra": extra or {}})
+        latest |= {"about": self.about, "extra": checkpoint.mark_tensors(extra or {})}
+        checkpoint.write(self.latest_path, latest)
         self._latest_on_disk, self._written_at = self.epoch, time.monotonic()
         self._snapshots.prune(self.epoch)
 

@@ -12,6 +12,7 @@ from forge.core.errors import InputError
 from forge.ethyr.torch.evolve import Perturbation
 from forge.ethyr.torch.learner import Lesson
 from forge.ethyr.workers import Workers
+from forge.trinity import seats
 from forge.trinity.god import God
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.sword import Report
@@ -23,7 +24,8 @@ class Algorithm(ABC):
 
     god: type[God] = God
     """The kind of God that it needs."""
-    fewest_members = 1
+    ranks_members = False
+    """Whether it compares members, so that there must be several, in the same roles."""
 
     def __init__(self, pantheon: Pantheon, workers: Workers) -> None:
         self.pantheon, self.workers, self.config = pantheon, workers, pantheon.config
@@ -33,10 +35,15 @@ class Algorithm(ABC):
     def check(cls, task: Task) -> None:
         """Refuse a task that it cannot run, before any file is written."""
         config = task.config
-        if cls.fewest_members > config.NPOP:
+        if cls.ranks_members and config.NPOP == 1:
             raise InputError(
-                f"{config.algo.name} needs {cls.fewest_members} members or more, and NPOP is "
-                f"{config.NPOP}. Give --members, or start from a recipe such as cartpole-es."
+                f"{config.algo.name} needs 2 members or more, and NPOP is 1. Give --members, or "
+                "start from a recipe such as cartpole-es."
+            )
+        if cls.ranks_members and config.env.assign == "team":
+            raise InputError(
+                f"{config.algo.name} ranks all members together, so with env.assign=team it would "
+                "select the easier team. Use env.assign=turn."
             )
 
     @abstractmethod
@@ -53,6 +60,7 @@ class Algorithm(ABC):
         Fitness is the reward per life, or per agent-step in the survival world, where every life
         earns the same. A member that did not play has NaN.
         """
+        self.reseat()
         weights = self.net.params[:1] if perturbation else self.net.params
         reports = self.workers.call("compete", weights, self.net.moments, perturbation)
         earned, steps = (sum(r.info[name] for r in reports) for name in ("earned", "steps"))
@@ -61,6 +69,13 @@ class Algorithm(ABC):
         for report in reports:  # Weights can be mixed only if they read observations alike.
             report.info["moments"] = report.info["moments"].sum(0)
         return np.where(steps > 0, earned / np.maximum(per, 1), np.nan), reports
+
+    def reseat(self) -> None:
+        """Deal a PettingZoo environment's seats anew, so no score rests on a role or a partner."""
+        task = self.net.task
+        if task.seats > 1 and not task.survival and self.config.env.assign == "turn":
+            seating = seats.shuffled(self.config, task.seats, self.rng)
+            self.workers.call("tell_gods", {"seating": seating})
 
     @property
     def rolled_back(self) -> bool:

@@ -9,7 +9,7 @@ from forge.trinity.algorithms.base import Algorithm
 class EvolutionStrategy(Algorithm):
     """Every row holds the centre. The perturbed members exist on the workers alone."""
 
-    fewest_members = 2
+    ranks_members = True
 
     def update(self) -> None:
         members, params = self.config.NPOP, self.net.params

@@ -12,7 +12,7 @@ from forge.trinity.task import Task
 class GeneticAlgorithm(Algorithm):
     """No score is remembered: elites play again in each generation, so luck does not last."""
 
-    fewest_members = 2
+    ranks_members = True
 
     @classmethod
     def check(cls, task: Task) -> None:

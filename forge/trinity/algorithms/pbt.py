@@ -17,7 +17,7 @@ from forge.trinity.pantheon import Pantheon
 class PopulationBasedTraining(Algorithm):
     """A member is judged by its score since the last replacement. With none, it is left alone."""
 
-    fewest_members = 2
+    ranks_members = True
 
     def __init__(self, pantheon: Pantheon, workers: Workers) -> None:
         super().__init__(pantheon, workers)
@@ -26,10 +26,8 @@ class PopulationBasedTraining(Algorithm):
 
     def update(self) -> None:
         pbt, members = self.config.pbt, self.config.NPOP
-        for name, values in self.net.traits.items():
-            if (unset := np.isnan(values)).any():
-                values[unset] = draw(pbt, name, unset.sum(), self.rng)
-
+        self._bring_within_bounds()
+        self.reseat()
         self.learner.update()
         ended, survival = self.pantheon.lives, self.net.task.survival
         self.lives += deaths_by_member(ended, members)
@@ -42,6 +40,18 @@ class PopulationBasedTraining(Algorithm):
             self.replace_the_weak(np.where(played, lifetime_score(self.totals, self.lives), np.nan))
         if due or self.rolled_back:
             self.totals[:] = self.lives[:] = 0
+
+    def _bring_within_bounds(self) -> None:
+        """At the start, and after a resume from another algorithm or with other bounds."""
+        pbt, traits, changed = self.config.pbt, {}, np.zeros(self.config.NPOP, bool)
+        for name, values in self.net.traits.items():
+            traits[name], unset = values.clip(*pbt.bounds(name)), np.isnan(values)
+            traits[name][unset] = draw(pbt, name, unset.sum(), self.rng)
+            if self.pantheon.tick == 0:  # Founders have yet to be logged.
+                values[:] = traits[name]
+            changed |= traits[name] != values
+        members = np.flatnonzero(changed)
+        self.net.breed(members, members, traits={k: v[members] for k, v in traits.items()})
 
     def replace_the_weak(self, scores: np.ndarray) -> None:
         pbt = self.config.pbt

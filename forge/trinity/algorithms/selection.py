@@ -18,7 +18,7 @@ class Selection(Algorithm):
     """A member's share of births is its share of the living: its past births times its lifetime."""
 
     god = NaturalSelection
-    fewest_members = 2
+    ranks_members = True
 
     @classmethod
     def check(cls, task: Task) -> None:

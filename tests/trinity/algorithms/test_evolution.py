@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 
 import forge
 from forge import InputError
 from forge.ethyr.workers.inline import InlineWorkers
 from forge.trinity import Algorithm, God, Sword, Trinity
 from forge.trinity.algorithms.ga import GeneticAlgorithm
+from forge.trinity.algorithms.ppo import PPO
 from tests.devices import DEVICES, open_device
 from tests.helpers import assert_same_run, resume, saved, train_small
 from tests.toys import Cue, Noise, Teams, train_toy
@@ -100,6 +102,8 @@ def test_es_sends_the_centre_and_a_seed_and_stores_the_centre(tmp_path, monkeypa
     assert (latest["params"] == latest["params"][0]).all()
     assert (latest["opt"]["state"]["step"] == 1).all()
     assert not torch.equal(latest["params"], best["params"])
+    result = forge.evaluate(run, ticks=40, trinity=Trinity(sword=Watched))
+    assert result["members"] == [result["score"]] * 4
 
 
 def rigged(*fitnesses):
@@ -156,13 +160,18 @@ class Counting(Algorithm):
     def update(self):
         self.count += 1
         self.pantheon.step(self.compete()[1])
-        self.pantheon.quill.row["count"] = self.count
+        self.pantheon.quill.row.update(count=self.count, pair=np.array([0, self.count]))
 
     def state_dict(self):
-        return {"count": self.count}
+        return {"count": self.count, "kinds": [torch.ones(1), np.ones(1)]}
 
     def load_state_dict(self, state):
+        assert list(map(type, state["kinds"])) == [torch.Tensor, np.ndarray]
         self.count = state["count"]
+
+
+class Shelf:
+    Counting = Counting
 
 
 def test_an_own_algorithm_keeps_its_state_and_is_not_imported_on_a_runs_word(tmp_path):
@@ -171,7 +180,9 @@ def test_an_own_algorithm_keeps_its_state_and_is_not_imported_on_a_runs_word(tmp
     with pytest.raises(InputError, match=f"--algo {path}"):
         resume(run, updates=3)
     resume(run, updates=2, best=True, algo=Counting)
-    assert resume(run, updates=4, algo=path).updates["count"].tolist() == [1, 2, 3, 4]
+    run = resume(run, updates=4, algo=f"{__name__}:Shelf.Counting")
+    assert run.updates["count"].tolist() == run.updates.pair_1.tolist() == [1, 2, 3, 4]
+    assert run.events.kind.tolist() == ["branch"]
     assert forge.evaluate(run, ticks=20)["agent_steps"] > 0
 
 
@@ -193,10 +204,54 @@ def test_an_algorithm_that_never_ends_its_update_is_stopped(tmp_path):
         ({"algo": "es", "members": 1}, "es needs 2 members or more"),
         ({"algo": "ga", "settings": {"ga.elites": 2}}, "leaves no member to replace"),
         ({"algo": "pbt", "settings": {"pbt.lr_min": 1}}, "above pbt.lr_max"),
+        ({"algo": "ga", "env": Teams, "settings": {"env.assign": "team"}}, "the easier team"),
         ({"algo": "selection"}, "for the survival world"),
     ],
 )
 def test_bad_input_is_named_and_writes_nothing(tmp_path, options, cause):
     with pytest.raises(InputError, match=cause):
-        train_toy(tmp_path / "run", Noise, **options)
+        train_toy(tmp_path / "run", **{"env": Noise, **options})
     assert not (tmp_path / "run").exists()
+
+
+class Together:
+    """Two agents share a reward: the number of them that chose 1."""
+
+    possible_agents = ("left", "right")
+
+    def observation_space(self, name):
+        return Discrete(1)
+
+    def action_space(self, name):
+        return Discrete(2)
+
+    def reset(self, seed=None):
+        self.agents = self.possible_agents
+        return dict.fromkeys(self.agents, 0), {}
+
+    def step(self, actions):
+        self.agents = ()
+        return *(dict.fromkeys(actions, part) for part in (0, sum(actions.values()), True)), {}, {}
+
+
+@pytest.mark.parametrize("algo", ["es", "ga", "pbt"])
+def test_members_take_every_role_and_learn_from_a_shared_reward(tmp_path, algo):
+    settings = {"NPOP": 8, "run.worlds": 32, "optim.lr": 0.1, "pbt.lr_min": 0.01}
+    run = train_toy(tmp_path, Together, 25, settings, algo=algo)
+    roles = run.lives.query("update == 2").groupby(["member", "seat"]).size()
+    assert len(roles) == 16 and run.updates.score.tail(3).mean() > 1.7
+
+
+@pytest.mark.parametrize("vector", [True, False])
+def test_generations_and_rollouts_may_take_turns(tmp_path, vector):
+    class Both(PPO):
+        def update(self):
+            if self.pantheon.tick == 1:
+                self.pantheon.step(self.compete()[1])
+            else:
+                super().update()
+
+    options = {"env": "gym:CartPole-v1", "algo": Both, "settings": {"env.vector": vector}}
+    whole, parts = (train_toy(tmp_path / str(n), updates=n, **options) for n in (8, 2))
+    assert_same_run(resume(parts, updates=8, algo=Both), whole)
+    assert (np.diff(whole.updates.agent_steps) > 0).all() and whole.lives.lifetime.min() >= 8

@@ -5,9 +5,9 @@ import torch
 from forge.trinity.algorithms import pbt
 from forge.trinity.evolution_config import PBTConfig
 from tests.helpers import resume, saved, train_small
-from tests.toys import Cue, train_toy
+from tests.toys import Cue, Noise, train_toy
 
-SIZE = {"NPOP": 2, "run.worlds": 32}
+SIZE = {"NPOP": 2, "run.worlds": 32, "pbt.lr_min": 0}
 
 
 def starting_with(**traits):
@@ -39,8 +39,9 @@ def test_the_weak_take_weights_optimiser_and_normaliser(tmp_path):
     assert len(set(state["companions"]["entropy"].tolist())) == 2
 
 
-def test_a_rate_mutated_to_zero_freezes_that_member_after_a_resume_too(tmp_path):
-    settings = {**SIZE, "pbt.lr_min": 0, "pbt.lr_max": 0, "optim.weight_decay": 0.1}
+def test_a_rate_mutated_to_zero_freezes_that_member_after_a_resume_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(pbt, "mutate", lambda _, trait, values, rng: values * (trait != "lr"))
+    settings = {**SIZE, "optim.weight_decay": 0.1}
     algo = starting_with(lr=[1e-9, 0.01])
     run = train_toy(tmp_path, Cue, 8, settings, algo=algo)
     before = saved(run)
@@ -55,7 +56,8 @@ def test_each_member_learns_with_its_own_settings(tmp_path, trait, compiled):
     def weights(*values):
         folder = tmp_path / str(values)
         own = {"lr": 0.01, "entropy": 0.01, "discount": 0.9} | {trait: values}
-        train_small(folder, 0, NPOP=2, network__compiled=compiled, optim__name="sgd")
+        wide = {"pbt.lr_max": 1, "pbt.entropy_max": 1, "pbt.discount_min": 0}
+        train_small(folder, 0, NPOP=2, network__compiled=compiled, optim__name="sgd", **wide)
         return saved(resume(folder, updates=1, algo=starting_with(**own)))["params"]
 
     mixed, low, high = weights(0.1, 0.8), weights(0.1, 0.1), weights(0.8, 0.8)
@@ -81,3 +83,22 @@ def test_a_member_with_no_score_is_neither_copied_nor_replaced(tmp_path):
 
     lineage = train_toy(tmp_path, Cue, 1, {"NPOP": 4, "pbt.interval": 1}, algo=Unscored).lineage
     assert lineage[["member", "parent"]][4:].to_numpy().tolist() == [[1, 3]]
+
+
+def test_settings_follow_a_change_of_algorithm_or_bounds_and_are_logged(tmp_path):
+    def rates(**options):
+        run = resume(tmp_path, env=Cue, **options)
+        logged = run.lineage.groupby("member").lr.last()
+        assert logged.mean() == pytest.approx(run.updates.lr.iloc[-1])
+        return logged.tolist()
+
+    config = train_toy(tmp_path, Cue, 1).path / "config.toml"
+    assert len({0.002, *rates(updates=2, algo="pbt")}) == 3
+    config.write_text(config.read_text().replace("lr_max = 0.02", "lr_max = 0.0001"))
+    assert rates(updates=3) == [0.0001] * 2
+    assert rates(updates=4, algo="ppo") == [0.002] * 2
+
+
+def test_the_configs_discount_plays_no_part(tmp_path):
+    runs = [train_toy(tmp_path / d, Noise, 2, {"algo.discount": d}, algo="pbt") for d in "01"]
+    assert torch.equal(*(saved(run)["params"] for run in runs))
