@@ -9,9 +9,9 @@ import forge
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", default="30e6")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--tolerances", nargs="+", default=["off", "16", "3"], help="reset_tol")
+    parser.add_argument("--steps", default="15e6")
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--tolerances", nargs="+", default=["off", "3"], help="reset_tol")
     args = parser.parse_args()
     print("| Recipe | reset_tol | Lifetime by seed | Rollbacks by seed |\n|---|---|---|---|")
     for recipe in ("forage", "combat"):
