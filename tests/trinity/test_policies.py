@@ -131,3 +131,17 @@ def test_the_kernels_refuse_what_they_would_misread(case):
         policy.act({**case.seen, "tiles": case.seen["tiles"] + 9}, case.members, None)
     with pytest.raises(InputError, match="Weights must be"):
         policy.load(case.weights[:, :-1])
+
+
+@pytest.mark.parametrize("absent", [[0], [7], [0, 3, 4, 7]])
+def test_absent_members_change_nothing_for_the_others(absent):
+    class Linear(torch.nn.Linear):
+        def forward(self, seen):
+            return super().forward(seen["x"]), super().forward(seen["x"])[:, 0]
+
+    policy = policy_module.ModulePolicy(Linear(3, 2), (2,), torch.device("cpu"))
+    policy.load(torch.randn(8, 8))
+    members, seen = np.arange(8).repeat(2), torch.randn(16, 3).numpy()
+    kept = ~np.isin(members, absent)
+    expected = policy.act({"x": seen}, members, None).value[kept]
+    torch.testing.assert_close(policy.act({"x": seen[kept]}, members[kept], None).value, expected)

@@ -18,6 +18,7 @@ from forge.ethyr.torch.server import Gradients
 
 _ROWS_AT_ONCE = {"cpu": 2**12, "cuda": 2**18}  # Bounds the memory that activations take.
 _NUMBERS_IN_A_ROW = 1024  # A larger observation counts as several rows.
+_NARROWEST_PIECE = 64  # Rows of one member.
 
 Parameters = dict[str, torch.Tensor]
 Results = tuple[torch.Tensor, ...]
@@ -72,7 +73,7 @@ class ModulePolicy:
     def act(
         self, observations: Mapping[str, np.ndarray], members: np.ndarray, noise: np.ndarray | None
     ) -> Decision:
-        present, grid, real = _lay_out(members)
+        present, grid, real = _lay_out(members, len(self._weights))
         host = {"present": present, "grid": grid, "places": np.flatnonzero(real).astype(np.int32)}
         host |= {f"seen {name}": values for name, values in observations.items()}
         sent = upload(host if noise is None else {**host, "noise": noise}, self._device)
@@ -108,14 +109,38 @@ class ModulePolicy:
         bonus = np.full(len(counts), objective.entropy_weight, np.float32)[present, None]
         host = {"present": present, "steps": steps, "share": share, "bonus": bonus}
         sent = upload(host, self._device)
-        objective = objective._replace(entropy_weight=sent["bonus"])
-        parameters = self._named(self._weights.index_select(0, sent["present"]))
-        leaves = [values.requires_grad_() for values in parameters.values()]
 
-        summed = self._weights.new_zeros(len(present), self._weights.shape[1])
+        # Each piece costs a pass over its members' weights, so pieces must not be narrow and tall.
+        width = min(steps.shape[-1], _NARROWEST_PIECE)
+        results = [
+            self._group_gradients(
+                samples,
+                sent["present"][group],
+                sent["steps"][:, group],
+                sent["share"][:, group],
+                objective._replace(entropy_weight=sent["bonus"][group]),
+            )
+            for group in self._split((len(steps), width, len(present)), samples.observations)
+        ]
+        summed, statistics = zip(*results, strict=True)
+        dense = torch.zeros_like(self._weights).index_copy_(0, sent["present"], torch.cat(summed))
+        return Gradients(dense, counts), torch.stack(statistics).sum(0)
+
+    def _group_gradients(
+        self,
+        samples: Samples,
+        members: torch.Tensor,
+        steps: torch.Tensor,
+        share: torch.Tensor,
+        objective: Objective,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """`steps[ticks, members, rows]` are rows of `samples`, each weighted by `share`."""
+        parameters = self._named(self._weights.index_select(0, members))
+        leaves = [values.requires_grad_() for values in parameters.values()]
+        summed = self._weights.new_zeros(len(members), self._weights.shape[1])
         statistics = summed.new_zeros(len(STATISTICS))
         for columns in self._split(steps.shape, samples.observations):
-            piece, weight = sent["steps"][..., columns], sent["share"][..., columns]
+            piece, weight = steps[..., columns], share[..., columns]
             outputs, value = self._unroll(parameters, samples.observations, piece)
             choices = distribution(outputs, self._sizes)
             losses, terms = actor_critic(
@@ -126,10 +151,9 @@ class ModulePolicy:
                 _take(samples.advantage, piece),
             )
             slopes = torch.autograd.grad((losses * weight).sum(), leaves, materialize_grads=True)
-            summed += torch.cat([slope.reshape(len(present), -1) for slope in slopes], 1)
+            summed += torch.cat([slope.reshape(len(members), -1) for slope in slopes], 1)
             statistics += (terms * weight.sign()[..., None]).sum((0, 1, 2))
-        dense = torch.zeros_like(self._weights).index_copy(0, sent["present"], summed)
-        return Gradients(dense, counts), statistics
+        return summed, statistics
 
     def _named(self, weights: torch.Tensor) -> Parameters:
         """A lone member's parameters have no axis of members, as they need no mapping."""
@@ -180,14 +204,19 @@ def _sequences(starts: np.ndarray, following: np.ndarray | None) -> np.ndarray:
     return np.stack(steps)
 
 
-def _lay_out(members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The members present, a grid of their row numbers, and where the grid is not padding."""
-    counts = np.bincount(members)
+def _lay_out(members: np.ndarray, population: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The members present, a grid of their row numbers, and where the grid is not padding.
+
+    If most of a `population` is present, all of it is: padding costs less than picking out weights.
+    """
+    counts = np.bincount(members, minlength=population)
     present = np.flatnonzero(counts)
+    if 0 < population < 4 / 3 * len(present):
+        present = np.arange(population)
     counts = counts[present, None]
     columns = np.arange(counts.max())
-    # Padding repeats a member's own last row, so no member ever sees another's data.
-    grid = counts.cumsum(0) - counts + np.minimum(columns, counts - 1)
+    # Padding repeats a member's own last row, so that no other's data reaches its gradient.
+    grid = (counts.cumsum(0) - counts + np.minimum(columns, counts - 1)).clip(min=0)
     return present, grid.astype(np.int32), columns < counts
 
 
