@@ -9,12 +9,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 32
+ROOMY = "+avx512f" in binding.get_host_cpu_features().flatten().split(",")
+"""Whether the registers hold sixteen vectors. AVX2's and Arm's hold four."""
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT32 = ir.IntType(32)

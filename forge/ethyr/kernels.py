@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from forge.core.jit import inlined, kernel
-from forge.core.simd import LANES, load, multiply_add, splat, store, where_less
+from forge.core.simd import LANES, ROOMY, load, multiply_add, splat, store, where_less
 from forge.ethyr.torch.loss import Objective
 
 
@@ -16,9 +16,10 @@ from forge.ethyr.torch.loss import Objective
 def add_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """`out += a @ b`. `a` may have any strides; the others are whole vectors wide."""
     rows, inner = a.shape
+    fours = rows - rows % 4 if ROOMY else 0
     for lane in range(0, b.shape[1], LANES):
-        # Four rows at a time share each load of `b`, and hide each other's latency.
-        for i in range(0, rows - 3, 4):
+        # Rows taken together share each load of `b`, while their sums fit in the registers.
+        for i in range(0, fours, 4):
             sum0, sum1 = load(out, (i, lane)), load(out, (i + 1, lane))
             sum2, sum3 = load(out, (i + 2, lane)), load(out, (i + 3, lane))
             row0, row1, row2, row3 = a[i], a[i + 1], a[i + 2], a[i + 3]
@@ -32,7 +33,15 @@ def add_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
             store(out, (i + 1, lane), sum1)
             store(out, (i + 2, lane), sum2)
             store(out, (i + 3, lane), sum3)
-        for i in range(rows - rows % 4, rows):
+        for i in range(fours, rows - 1, 2):
+            sum0, sum1, row0, row1 = load(out, (i, lane)), load(out, (i + 1, lane)), a[i], a[i + 1]
+            for k in range(inner):
+                vector = load(b, (k, lane))
+                sum0 = multiply_add(splat(row0[k]), vector, sum0)
+                sum1 = multiply_add(splat(row1[k]), vector, sum1)
+            store(out, (i, lane), sum0)
+            store(out, (i + 1, lane), sum1)
+        for i in range(rows - rows % 2, rows):
             sum0 = load(out, (i, lane))
             for k in range(inner):
                 sum0 = multiply_add(splat(a[i, k]), load(b, (k, lane)), sum0)
