@@ -33,9 +33,8 @@ class Vector(Adapter):
         self._arrivals = dict.fromkeys(range(len(self.worlds)), SOLO)
 
     def _advance(self, actions: np.ndarray) -> None:
-        if (
-            self.member.max() < 0
-        ):  # After a round, the environment is in episodes that nobody began.
+        # After a round, the environment is in episodes that nobody began.
+        if self.member.max() < 0:
             return self._begin_episodes()
         seen, *outcome, info = self._env.step(self._codec.actions(actions))
         self._reward[:], self._terminated[:], self._truncated[:] = outcome
