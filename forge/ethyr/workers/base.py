@@ -2,42 +2,160 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
-from forge.core.errors import ForgeError
+from forge.core.errors import ForgeError, InputError
+from forge.ethyr.workers.messages import Parcel, pack, size, unpack
+
+_START_SECONDS = 600  # A first start compiles the kernels.
+_POLL_SECONDS = 1
+
+Arguments = tuple[Any, ...]
 
 
 class WorkerLostError(ForgeError):
-    """A worker died, or did not answer in time. Its pool is closed."""
+    """A worker died, or did not answer in time."""
+
+
+class Reply(NamedTuple):
+    """How a call ended: with a `result`, or with what it raised or a `WorkerLostError`."""
+
+    worker: int
+    result: Any
+    error: Exception | None = None
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where workers go, for a backend that has a choice."""
+
+    address: str | None = None
+    """Of a Ray cluster. With none, a private one is started."""
+    gpu: bool = False
+    """Whether each worker needs a GPU, or a share of one."""
 
 
 class Workers(ABC):
     """`count` objects, each made by `factory(index)` wherever the backend puts it.
 
-    Results come in worker order. A worker's exception is raised again here, with a note that
-    names the worker. `timeout` is the seconds that a call may take, where a backend can tell.
+    A worker's exception is raised again here, with a note that names the worker. `timeout` is
+    the seconds that a call may take, where a backend can tell. A call runs at most once.
     """
 
-    cpu_seconds = 0.0
-    """CPU time that calls have used outside this process."""
-
-    def __init__(self, factory: Callable[[int], Any], count: int, timeout: float) -> None:
+    def __init__(
+        self,
+        factory: Callable[[int], Any],
+        count: int,
+        timeout: float,
+        placement: Placement | None = None,
+    ) -> None:
         self.count, self.timeout = count, timeout
+        self.busy: set[int] = set()
+        """The workers whose reply has yet to be received."""
+        self.cpu_seconds = 0.0
+        """CPU time that calls have used outside this process."""
+        self.bytes_sent = self.bytes_received = 0
+        """Arguments that go to several workers count once."""
+        self._closed = False
+        try:
+            self._open(placement or Placement())
+            self._gather(None, [(factory,)] * count, max(timeout, _START_SECONDS))
+        except BaseException:
+            self.close()
+            raise
 
     def call(self, method: str, *args: Any) -> list[Any]:
-        """Call a method of every worker, with the same arguments."""
+        """Call a method of every worker, with the same arguments. Results come in worker order."""
         return self.call_each(method, [args] * self.count)
 
-    @abstractmethod
-    def call_each(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """Call a method of every worker, with its own arguments."""
+    def call_each(self, method: str, arguments: Sequence[Arguments]) -> list[Any]:
+        """`call`, with each worker's own arguments. If a worker is lost, all are closed."""
+        return self._gather(method, arguments, self.timeout)
+
+    def send(self, workers: Sequence[int], method: str | None, *args: Any) -> None:
+        """Begin a call on `workers`, none of which may be busy, and do not wait for it."""
+        if self._closed:
+            raise WorkerLostError("These workers have been closed.")
+        if self.busy.intersection(workers):
+            raise InputError(f"Worker {min(self.busy.intersection(workers))} is in a call already.")
+        if workers:
+            self._send(workers, method, args)
+            self.busy.update(workers)
+
+    def receive(self, seconds: float) -> Reply | None:
+        """The next reply of a busy worker, or `None` after `seconds`. It raises no error."""
+        while self.busy:
+            # Counting short waits, not reading the clock, forgives a job that was suspended.
+            pause = max(min(seconds, _POLL_SECONDS), 0)
+            if reply := self._receive(pause):
+                self.busy.remove(reply.worker)
+                return reply
+            if (seconds := seconds - pause) <= 0:
+                break
+        return None
+
+    def _gather(
+        self, method: str | None, arguments: Sequence[Arguments], timeout: float
+    ) -> list[Any]:
+        shared = all(args is arguments[0] for args in arguments)
+        replies: dict[int, Reply] = {}
+        try:
+            if shared:
+                self.send(range(self.count), method, *arguments[0])
+            for worker in () if shared else range(self.count):
+                self.send([worker], method, *arguments[worker])
+            while self.busy:
+                if (reply := self.receive(timeout)) is None:
+                    raise silence(min(self.busy), timeout)
+                if isinstance(reply.error, WorkerLostError):
+                    raise reply.error
+                replies[reply.worker] = reply
+        except BaseException:  # Unread replies would be taken for those of the next call.
+            self.close()
+            raise
+        for _, reply in sorted(replies.items()):
+            if reply.error:
+                raise reply.error
+        return [replies[worker].result for worker in range(self.count)]
+
+    def _packed(self, method: str | None, args: Arguments) -> Parcel:
+        parcel = pack((method, args))
+        self.bytes_sent += size(parcel)
+        return parcel
+
+    def _opened(self, worker: int, parcel: Parcel, cpu_seconds: float) -> Reply:
+        self.bytes_received += size(parcel)
+        self.cpu_seconds += cpu_seconds
+        return Reply(worker, *unpack(parcel))
 
     @abstractmethod
+    def _open(self, placement: Placement) -> None:
+        """Start `count` hosts. Each one's first call has no method, and holds the factory."""
+
+    @abstractmethod
+    def _send(self, workers: Sequence[int], method: str | None, args: Arguments) -> None: ...
+
+    @abstractmethod
+    def _receive(self, seconds: float) -> Reply | None: ...
+
+    @abstractmethod
+    def _close(self) -> None:
+        """End whatever `_open` got as far as starting."""
+
     def close(self) -> None:
         """End the workers. It may be called again."""
+        if not self._closed:
+            self._closed = True
+            self.busy.clear()
+            self._close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def silence(worker: int, seconds: float) -> WorkerLostError:
+    return WorkerLostError(f"Worker {worker} did not answer within {seconds:g} seconds.")

@@ -1,29 +1,27 @@
 """Workers that take turns in this process: the backend for one core, and for a debugger."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Sequence
 
-from forge.ethyr.workers.base import Workers
+from forge.ethyr.workers.base import Arguments, Placement, Reply, Workers
+from forge.ethyr.workers.host import Host
 
 
 class InlineWorkers(Workers):
-    def __init__(self, factory: Callable[[int], Any], count: int, timeout: float) -> None:
-        super().__init__(factory, count, timeout)
-        self._workers = [_run(index, factory, index) for index in range(count)]
+    def _open(self, placement: Placement) -> None:
+        self._hosts = [Host(index) for index in range(self.count)]
+        self._replies: deque[Reply] = deque()
 
-    def call_each(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        return [
-            _run(index, getattr(worker, method), *args)
-            for index, (worker, args) in enumerate(zip(self._workers, arguments, strict=True))
-        ]
+    def _send(self, workers: Sequence[int], method: str | None, args: Arguments) -> None:
+        for worker in workers:
+            try:
+                self._replies.append(Reply(worker, self._hosts[worker].run(method, args)))
+            except Exception as error:
+                error.add_note(f"Raised in worker {worker}.")
+                self._replies.append(Reply(worker, None, error))
 
-    def close(self) -> None:
-        self._workers = []
+    def _receive(self, seconds: float) -> Reply:
+        return self._replies.popleft()
 
-
-def _run(index: int, function: Callable[..., Any], *args: Any) -> Any:
-    try:
-        return function(*args)
-    except Exception as error:
-        error.add_note(f"Raised in worker {index}.")
-        raise
+    def _close(self) -> None:
+        self._hosts = []

@@ -1,0 +1,46 @@
+"""What holds a worker, wherever that is, and runs its calls."""
+
+import time
+import traceback
+from typing import Any
+
+import cloudpickle
+
+from forge.ethyr.workers.messages import Parcel, pack, unpack
+
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
+)
+"""The environment of a worker's process."""
+
+
+class Host:
+    def __init__(self, index: int) -> None:
+        self._index = index
+        self._worker: Any = None
+
+    def run(self, method: str | None, args: tuple[Any, ...]) -> Any:
+        """The first call has no method, and its argument makes the worker."""
+        if method is not None:
+            return getattr(self._worker, method)(*args)
+        self._worker = args[0](self._index)
+        return None
+
+    def answer(self, call: Parcel) -> tuple[Parcel, float]:
+        """`run` for another process: the packed `(result, error)`, and the CPU time it took."""
+        started = time.process_time()
+        try:
+            reply = pack((self.run(*unpack(call)), None))
+        except Exception as error:
+            reply = pack((None, self._portable(error)))
+        return reply, time.process_time() - started
+
+    def _portable(self, error: Exception) -> Exception:
+        """The error, with its traceback as a note, in a form that survives pickling."""
+        try:
+            copy = cloudpickle.loads(cloudpickle.dumps(error))
+        except Exception:
+            copy = RuntimeError(f"{type(error).__name__}: {error}")
+        trace = "".join(traceback.format_exception(error))
+        copy.add_note(f"Raised in worker {self._index}.\n{trace}")
+        return copy
