@@ -1,6 +1,7 @@
 """Population reinforcement learning and neuroevolution on one parameter tensor."""
 
-from forge.api import evaluate, load_policy, load_run, resume, status, train
+from forge.api.playing import evaluate, load_policy
+from forge.api.training import load_run, resume, status, train
 from forge.core.errors import ForgeError, InputError
 
 __version__ = "0.1.0"

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-import forge.api as api
+import forge
 from forge.cli import options
 from forge.core.errors import ForgeError, InputError
 
@@ -39,7 +39,7 @@ def main() -> None:
 @options.training
 def train(recipe: str | None, as_json: bool, **flags: Any) -> None:
     """Start a run: forage (the default), combat, classic, cartpole and others, or a file."""
-    _show(api.status(api.train(recipe, **flags)), as_json)
+    _show(forge.status(forge.train(recipe, **flags)), as_json)
 
 
 @main.command()
@@ -48,7 +48,7 @@ def train(recipe: str | None, as_json: bool, **flags: Any) -> None:
 @options.training
 def resume(run: str, as_json: bool, **flags: Any) -> None:
     """Continue a run. With no limit given, its last limits apply."""
-    _show(api.status(api.resume(run, **flags)), as_json)
+    _show(forge.status(forge.resume(run, **flags)), as_json)
 
 
 @main.command()
@@ -56,7 +56,7 @@ def resume(run: str, as_json: bool, **flags: Any) -> None:
 @options.as_json
 def status(run: str, as_json: bool) -> None:
     """Show how a run stood at its latest checkpoint."""
-    _show(api.status(run), as_json)
+    _show(forge.status(run), as_json)
 
 
 @main.command("eval", cls=options.SeveralMaps)
@@ -73,7 +73,7 @@ def status(run: str, as_json: bool) -> None:
 @options.as_json
 def evaluate(run: str, as_json: bool, **flags: Any) -> None:
     """Score a run's members together. DIR may also be scripted:NAME."""
-    _show(api.evaluate(run, **flags), as_json)
+    _show(forge.evaluate(run, **flags), as_json)
 
 
 def _show(result: Mapping[str, Any], as_json: bool) -> None:

@@ -66,6 +66,9 @@ class NetworkConfig(Section):
     embedding: int = setting(32, "`ANN`: width of each input's code", low=1, high=4096)
     hidden: int = setting(64, "Width of the hidden layers", low=1, high=16384)
     compiled: bool = setting(True, "`ANN`: use the kernels, if widths are multiples of 32")
+    weights: str = setting(
+        "random", "What members start from; `own` is your `weights=`", choices=("random", "own")
+    )
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,7 @@ class Code:
     network: Callable[..., Any] | None = None
     algo: type | None = None
     assign: Callable[[Any, int], int] | None = None
+    weights: Any = None
     vouched: frozenset[str] | None = None
     """The import paths that may be followed. `None` is all, for a config that the user wrote."""
 
@@ -168,6 +172,11 @@ class Config(Section):
         """`run.backend`, with `auto` settled."""
         automatic = "inline" if self.run.workers == 1 else "process"
         return automatic if self.run.backend == "auto" else self.run.backend
+
+    @property
+    def server_device(self) -> str:
+        """Ray's GPUs are for the workers, and the trainer's own machine may have none."""
+        return "cpu" if self.backend == "ray" else self.run.device
 
     def updated(self, settings: Mapping[str, Any]) -> Self:
         """A copy with `settings` changed: `{"optim.lr": 0.01}`, or nested, in any letter case."""
@@ -210,6 +219,13 @@ class Config(Section):
                     f"{role} must be a function or class that makes one, not {given!r}."
                 )
         return dataclasses.replace(config, code=code)
+
+    def starting_from(self, weights: Any) -> Self:
+        """A copy whose members start from a module's weights, a flat row, or `[P, D]` rows."""
+        if weights is None:
+            return self
+        config = self.updated({"network.weights": "own"})
+        return dataclasses.replace(config, code=dataclasses.replace(self.code, weights=weights))
 
     def from_a_stranger(self) -> Self:
         """A copy whose import paths are not followed until they are given again, to `using`."""

@@ -48,7 +48,7 @@ def evaluate(
     greedy: bool,
 ) -> dict[str, Any]:
     """Play the weights that `config` loads, or else `script`. It writes nothing."""
-    config = config.updated({"TEST": True, "run.workers": 1})
+    config = config.updated({"TEST": True})
     task = Task.of(config)
     if not (task.survival or ticks):
         episodes = episodes or EPISODES
@@ -56,18 +56,8 @@ def evaluate(
     if pooled and episodes:
         episodes = math.ceil(episodes / config.NPOP)
     config = config.updated({"run.worlds": _enough_worlds(task, episodes)})
-    preflight.check(config)
-    sword: Sword
-    if script:
-        sword = _ScriptedSword(config, None, trinity.god)
-        sword.script = script
-    else:
-        model = Model(config)
-        handover.check_classes(trinity, model.saver.extra.get("runner", {}), ("god", "sword"))
-        sword = trinity.sword(config, None, trinity.god)
-        sword.load(model.params, model.moments)
+    sword = take_the_field(config, trinity, script)
     sword.greedy = greedy
-    sword.start()
 
     limit = ticks or (_MOST_TICKS_FOR_EPISODES if episodes else TICKS)
     with one_thread():
@@ -80,6 +70,23 @@ def evaluate(
         "best_member": None if np.isnan(scores).all() else int(np.nanargmax(scores)),
         "worlds": config.run.worlds,
     }
+
+
+def take_the_field(config: Config, trinity: Trinity, script: Script | None) -> Sword:
+    """One worker in new, held-out worlds, with the weights that `config` loads or with `script`."""
+    config = config.updated({"TEST": True, "run.workers": 1, "run.backend": "inline"})
+    preflight.check(config)
+    sword: Sword
+    if script:
+        sword = _ScriptedSword(config, None, trinity.god)
+        sword.script = script
+    else:
+        model = Model(config)
+        handover.check_classes(trinity, model.saver.extra.get("runner", {}), ("god", "sword"))
+        sword = trinity.sword(config, None, trinity.god)
+        sword.load(model.params, model.moments)
+    sword.start()
+    return sword
 
 
 def _lifetimes(sword: Sword, limit: int, episodes: int | None) -> dict[str, Any]:

@@ -117,7 +117,7 @@ def _draw_births(
         for member in living[world]:
             place = member - first_member[world]
             place += members * (place < 0)
-            if member != NOBODY and place < len(room):
+            if 0 <= member < members and place < len(room):
                 room[place] -= 1
         for birth in range(births.shape[1]):
             count = 0

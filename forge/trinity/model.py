@@ -73,7 +73,9 @@ class Model:
         """Build a fresh tensor and optimiser."""
         config = self.config
         rows = (self.shared if config.SHAREINIT else self.unshared)(config.NPOP)
-        self.params = torch.from_numpy(rows).to(device.resolve(config.run.device))
+        if config.code.weights is not None:
+            rows[:] = self.task.given_weights()
+        self.params = torch.from_numpy(rows).to(device.resolve(config.server_device))
         self.moments = empty_moments(config.NPOP, self.task.normalised)
         """What each member's observations and rewards are normalised by."""
         self.ancestry = Ancestry(config)
@@ -97,7 +99,11 @@ class Model:
 
     def stepOpt(self, gradDicts: Sequence[Mapping[int, Any] | None]) -> None:
         """Average a `{member: gradient}` from each worker, clip, and step those members."""
-        self.apply(self.server.average(gradDicts))
+        self.apply(self.average(gradDicts))
+
+    def average(self, gradDicts: Sequence[Any], samples: Sequence[Any] | None = None) -> Gradients:
+        """The first half of `stepOpt`. It checks everything, and changes nothing."""
+        return self.server.average(gradDicts, samples)
 
     def apply(self, mean: Gradients) -> None:
         """The second half of `stepOpt`, for gradients that the server has averaged."""
@@ -109,6 +115,11 @@ class Model:
             done = min(self.saver.epoch / (optim.anneal_updates or np.inf), 1)
             settings["lr"] = rate * (1 - done * (1 - optim.anneal_to))
         self.server.step(mean)
+
+    def statistics(self) -> dict[str, float]:
+        """Of the optimiser's steps since the last call."""
+        rate = float(np.mean(self.server.opt.param_groups[0]["lr"]))
+        return {**self.server.statistics(), "lr": rate}
 
     def breed(
         self,
@@ -151,9 +162,12 @@ class Model:
         self.saver.write(self.params, self.opt)
         return rolled_back
 
-    def track(self, reward: float, weight: float = 1.0) -> bool:
-        """`checkpoint` without the files. `weight` is the number of lives behind `reward`."""
-        measured = self._measured or self.saver.snapshot(self.params, self.opt)
+    def track(self, reward: float, weight: float = 1.0, *, current: bool = False) -> bool:
+        """`checkpoint` without the files. `weight` is the number of lives behind `reward`.
+
+        The reward was earned by the weights that the update began with, or by the `current` ones.
+        """
+        measured = (not current and self._measured) or self.saver.snapshot(self.params, self.opt)
         self._measured = None
         reset_due, best = self.saver.track(measured, reward, weight), self.saver.best_snapshot
         if not (reset_due and best and self.config.checkpoint.rollback) or self.config.TEST:

@@ -52,16 +52,16 @@ class Pantheon:
         gradients, lives, infos = self._unpack(recvs)
         steps, statistics = _total_steps(infos, self.config.NPOP), _mean_statistics(infos)
         samples = [info.get("samples") for info in infos]
-        mean = None if self.config.TEST else self.net.server.average(gradients, samples)
+        mean = None if self.config.TEST else self.net.average(gradients, samples)
         if not self._begun or self.quill.totals["update"] > self.tick:
             self.begin()
 
         if mean is not None:
             self.net.apply(mean)
             self.net.moments += sum(info.get("moments", 0) for info in infos)
-            statistics |= self.net.server.statistics()
-            statistics["lr"] = np.mean(self.net.server.opt.param_groups[0]["lr"])
-            statistics.setdefault("diversity", diversity(self.net.server.params))
+            statistics |= self.net.statistics()
+            if "diversity" not in statistics:
+                statistics["diversity"] = diversity(self.net.params.detach())
         self.quill.totals["update"] = self.tick
         self.quill.scrawl(lives, steps)
         self.lives = tables.concatenate(lives)

@@ -42,6 +42,8 @@ def check(config: Config, *, needs_maps: bool = True) -> Task:
     maps = read_maps(world) if needs_maps else []
     _check_memory(task, max(maps[0].shape) if maps else world.size, place)
     _check_seats(task)
+    if config.code.weights is not None:
+        task.given_weights()
     if not task.uses_ann and isinstance(network := task.make_network(), Harness):
         try_out(network, config.NPOP, torch.device("cpu"))
     return task

@@ -80,6 +80,12 @@ class Native:
 
     def _open(self, config: Config) -> None:
         """Build the server, from the checkpoint if `config` says so."""
+        fresh = not (config.LOAD or config.BEST)
+        if fresh and config.network.weights == "own" and config.code.weights is None:
+            raise InputError(
+                "This run starts from your own weights (network.weights), and has no checkpoint "
+                "that holds them. Start it in a new folder, with forge.train(weights=...)."
+            )
         self.pantheon = self.trinity.pantheon(config, self.args)
         self.pantheon.autosave = self._started = False
         self._saved = {} if config.TEST else self.pantheon.net.saver.extra.get("runner", {})

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
 import torch
 from gymnasium.spaces import Box
 from torch import nn
@@ -18,6 +19,7 @@ from forge.blade.world import World, WorldConfig
 from forge.blade.world.world import agent_spaces
 from forge.core.errors import InputError
 from forge.core.seeds import generator
+from forge.ethyr.torch.param import getParameters
 from forge.trinity.ann import ANN
 from forge.trinity.config import SURVIVAL, Config
 from forge.trinity.networks import DefaultNetwork, Harness
@@ -112,6 +114,24 @@ class Task:
             if self.uses_ann and self._network:
                 return self._network(self.config)
             return Harness(self._single_agent_network(), self.spaces, self.survival)
+
+    def given_weights(self) -> np.ndarray:
+        """The `[D]` or `[P, D]` weights that the user wants the members to start from."""
+        given, size = self.config.code.weights, len(getParameters(self.make_network()))
+        if isinstance(given, nn.Module):
+            given = getParameters(given)
+        try:
+            rows = np.asarray(given.detach().cpu() if torch.is_tensor(given) else given, np.float32)
+        except (TypeError, ValueError):
+            raise InputError(f"weights must be a module or an array, not {given!r}.") from None
+        if rows.shape not in ((size,), (1, size), (self.config.NPOP, size)):
+            raise InputError(
+                f"The run has {self.config.NPOP} members of {size} weights each, but the weights "
+                f"given have shape {rows.shape}."
+            )
+        if not np.isfinite(rows).all():
+            raise InputError("The weights given are not all finite.")
+        return rows
 
     def _single_agent_network(self) -> Any:
         spaces, settings = (self.spaces.observation, self.spaces.action), self.config.network
