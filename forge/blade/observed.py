@@ -1,0 +1,72 @@
+"""What watching a population yields: arrays that `trinity` computes and `embyr` draws."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from forge.blade.env import NOBODY, Columns
+
+MATERIAL_NAMES = ("lava", "water", "grass", "scrub", "forest", "stone")
+STYLE_NAMES = ("melee", "ranged", "mage")
+ALIVE = NOBODY
+"""The `cause` of a life that had not ended."""
+
+
+@dataclass(frozen=True, repr=False)
+class Survey:
+    """What P members did in W survival worlds, and what their networks make of them."""
+
+    members: int
+    ticks: int
+    terrain: np.ndarray
+    """`[W, rows, columns]`: indices into `MATERIAL_NAMES`, before play."""
+    walkable: np.ndarray
+    """`[W, rows, columns]`: whether an agent can live on the tile."""
+    lives: Columns
+    """A row for each life: its `world`, `member`, and `cause` of death or `ALIVE`."""
+    visits: Columns
+    """A row for each tile that a life stood on: `life`, `row`, `column` and `ticks`."""
+    attacks: np.ndarray | None
+    """`[P, styles, side, side]`: attacks, by the target's offset. `None` without combat."""
+    sightings: np.ndarray | None
+    """`[P, side, side]`: how often another agent was seen at each of those offsets."""
+    values: np.ndarray | None
+    """`[up to 32 members, rows, columns]`: the value of a lone agent on each tile of world 0.
+
+    It is NaN where the tile is not walkable, and `None` where no value was learned.
+    """
+    neighbour_values: np.ndarray | None
+    """`[P, 2, view, view]`: the value that a stranger (0) or kin (1) adds at each offset."""
+
+    def __repr__(self) -> str:
+        return f"Survey(members={self.members}, worlds={len(self.terrain)}, ticks={self.ticks})"
+
+
+@dataclass(frozen=True, repr=False)
+class Recording:
+    """One world, tick by tick. A frame is what stood when the agents chose their actions."""
+
+    members: int
+    ticks: int
+    first_tick: int
+    """The world's age at frame 0."""
+    full: dict[str, int]
+    """The most `health`, `food` and `water` that an agent can have."""
+    terrain: np.ndarray
+    """`[rows, columns]` at frame 0."""
+    changes: Columns
+    """A tile that differs from the frame before: `frame`, `row`, `column`, `material`."""
+    lives: Columns
+    """`member`; `first` frame, and `age` in it; `frames`; `cause`; the last `row` and `column`."""
+    states: Columns
+    """Each life's frames in turn: `row`, `column`, `health`, `food`, `water`, `freeze`, `value`."""
+    attacks: Columns
+    """Those made after each `frame`, in order of frame: `attacker`, `target` (lives), `style`."""
+    values: np.ndarray | None
+    """As in `Survey`."""
+
+    def frame_of_states(self) -> np.ndarray:
+        frames = self.lives["frames"]
+        return np.arange(frames.sum()) - np.repeat(
+            frames.cumsum() - frames - self.lives["first"], frames
+        )
