@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests import clusters
 from tests.helpers import train_small
 
 settings.register_profile(
@@ -26,6 +27,13 @@ def pytest_runtest_setup(item):
 def unbroken(tmp_path_factory):
     """A finished run of 12 updates. Tests only read it."""
     return train_small(tmp_path_factory.mktemp("unbroken") / "run", updates=12).path
+
+
+@pytest.fixture(scope="session")
+def ray_address():
+    """Of a cluster with room for four workers. Its GPUs are Ray's bookkeeping alone."""
+    with clusters.running({"num_cpus": 4, "num_gpus": 2}) as nodes:
+        yield nodes.address
 
 
 @pytest.fixture

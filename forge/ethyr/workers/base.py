@@ -8,6 +8,9 @@ from typing import Any, NamedTuple, Self
 from forge.core.errors import ForgeError, InputError
 from forge.ethyr.workers.messages import Parcel, pack, size, unpack
 
+EXIT_SECONDS = 2
+"""How long workers are given to end by themselves."""
+
 _START_SECONDS = 600  # A first start compiles the kernels.
 _POLL_SECONDS = 1
 
@@ -16,6 +19,14 @@ Arguments = tuple[Any, ...]
 
 class WorkerLostError(ForgeError):
     """A worker died, or did not answer in time."""
+
+
+class CapacityError(InputError):
+    """A cluster cannot hold the workers asked for. It has `room` for fewer."""
+
+    def __init__(self, message: str, room: int = 0) -> None:
+        super().__init__(message)
+        self.room = room
 
 
 class Reply(NamedTuple):

@@ -13,11 +13,16 @@ from collections.abc import Sequence
 from multiprocessing.connection import Pipe, wait
 from typing import Any
 
-from forge.ethyr.workers.base import Arguments, Placement, Reply, WorkerLostError, Workers
+from forge.ethyr.workers.base import (
+    EXIT_SECONDS,
+    Arguments,
+    Placement,
+    Reply,
+    WorkerLostError,
+    Workers,
+)
 from forge.ethyr.workers.host import ONE_THREAD
 from forge.ethyr.workers.mailbox import Mailbox
-
-_EXIT_SECONDS = 2
 
 
 def import_path() -> dict[str, str]:
@@ -75,7 +80,7 @@ class ProcessWorkers(Workers):
         try:
             address, cpu_seconds = child.connection.recv()
         except (EOFError, ConnectionError):
-            child.end(time.monotonic() + _EXIT_SECONDS)
+            child.end(time.monotonic() + EXIT_SECONDS)
             status = child.process.returncode
             how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
             return Reply(child.index, None, WorkerLostError(f"Worker {child.index} {how}."))
@@ -84,7 +89,7 @@ class ProcessWorkers(Workers):
     def _close(self) -> None:
         for child in self._children:
             child.connection.close()
-        deadline = time.monotonic() + _EXIT_SECONDS
+        deadline = time.monotonic() + EXIT_SECONDS
         for child in self._children:
             child.end(deadline)
             child.inbox.close()

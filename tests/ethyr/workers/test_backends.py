@@ -8,7 +8,9 @@ import numpy as np
 import psutil
 import pytest
 
-from forge.ethyr.workers import BACKENDS, WorkerLostError
+from forge import InputError
+from forge.ethyr.workers import BACKENDS, Placement, WorkerLostError
+from tests.clusters import BACKEND_PARAMS, address_for
 
 
 def worker_class():
@@ -26,6 +28,10 @@ def worker_class():
             previous, self.kept = self.kept, value
             return previous
 
+        def double_in_place(self, values):
+            values *= 2
+            return values.sum()
+
         def divide(self):
             return 1 / (self.index - 1)
 
@@ -42,9 +48,15 @@ def worker_class():
     return Worker
 
 
-@pytest.fixture(params=list(BACKENDS))
-def workers(request):
-    with BACKENDS[request.param](worker_class(), 2, 60) as pool:
+@pytest.fixture(scope="module", params=BACKEND_PARAMS)
+def hire(request):
+    placement = Placement(address_for(request.param, request))
+    return lambda factory, timeout=60: BACKENDS[request.param](factory, 2, timeout, placement)
+
+
+@pytest.fixture(scope="module")
+def workers(hire):
+    with hire(worker_class()) as pool:
         yield pool
 
 
@@ -75,11 +87,37 @@ def test_all_cpu_time_is_counted_once(workers):
     assert 0.2 <= time.process_time() + workers.cpu_seconds - before < 0.39
 
 
-@pytest.mark.parametrize("backend", BACKENDS.values())
-def test_a_failed_start_is_raised_and_leaves_no_process(backend):
+def test_what_a_worker_receives_can_be_changed(workers):
+    assert workers.call("double_in_place", np.ones(200_000)) in ([4e5, 4e5], [4e5, 8e5])  # Inline
+    assert all(result.flags.writeable for result in workers.call("scale", np.ones(200_000)))
+
+
+def test_a_worker_can_be_called_again_while_another_is_busy(workers):
+    workers.send([0], "scale", np.ones(9999))
+    for value in (2, 3):
+        workers.send([1], "scale", np.full(9999, value))
+        with pytest.raises(InputError, match="Worker 1 is in a call already"):
+            workers.send([1], "scale", 0)
+        while 1 in workers.busy:
+            worker, result, error = workers.receive(60)
+            assert error is None and (result == (2 * value if worker else 1)).all()
+    while workers.busy:
+        assert (workers.receive(60).result == 1).all()
+    assert workers.receive(60) is None
+
+
+def test_a_broadcast_is_sent_once(workers):
+    before = workers.bytes_sent, workers.bytes_received
+    workers.call("scale", np.ones(1_000_000, np.uint8))
+    millions = np.subtract((workers.bytes_sent, workers.bytes_received), before) / 1e6
+    inline = isinstance(workers, BACKENDS["inline"])
+    assert millions == pytest.approx([0, 0] if inline else [1, 2], abs=0.01)
+
+
+def test_a_failed_start_is_raised_and_leaves_no_process(hire):
     before = psutil.Process().children()
     with pytest.raises(ZeroDivisionError):
-        backend(lambda index: 1 / index, 2, 60)
+        hire(lambda index: 1 / index)
     assert psutil.Process().children() == before
 
 

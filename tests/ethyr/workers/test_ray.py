@@ -1,0 +1,108 @@
+"""What only Ray does. Every cluster here is a real one, on loopback."""
+
+import ipaddress
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from forge import InputError
+from forge.ethyr.workers import BACKENDS, CapacityError, Placement, WorkerLostError, on_ray
+
+Ray = BACKENDS["ray"]
+
+
+def worker_class():
+    class Worker:
+        def __init__(self, index):
+            self.index = index
+
+        def run(self, function):
+            return function(self.index)
+
+    return Worker
+
+
+@pytest.mark.parametrize("address", ["head", "head:port", "ray://127.0.0.1:10001", ":6379"])
+def test_a_malformed_address_is_named(address):
+    with pytest.raises(InputError, match="HOST:PORT or auto"):
+        Ray(worker_class(), 1, 60, Placement(address))
+
+
+def test_an_address_with_no_cluster_is_an_error():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        with pytest.raises(InputError, match="No Ray cluster answers at 127.0.0.1"):
+            Ray(worker_class(), 1, 60, Placement(f"127.0.0.1:{reserved.getsockname()[1]}"))
+
+
+def test_a_missing_ray_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(InputError, match=r"\[ray\]"):
+        Ray(worker_class(), 1, 60)
+
+
+@pytest.mark.slow
+def test_a_private_ray_stays_on_loopback_and_leaves_nothing():
+    def state():
+        children = psutil.Process().children(recursive=True)
+        return dict(os.environ), signal.getsignal(signal.SIGTERM), set(children)
+
+    before = state()
+    with Ray(worker_class(), 2, 60) as pool:
+        assert pool.call("run", lambda index: os.environ["HOME"]) == [os.environ["HOME"]] * 2
+        assert state()[:2] == before[:2]
+        started = state()[2] - before[2]
+        ends = [end for process in started for end in process.net_connections("inet")]
+        hosts = {ipaddress.ip_address(at.ip) for end in ends for at in (end.laddr, end.raddr) if at}
+        assert hosts and all((getattr(h, "ipv4_mapped", None) or h).is_loopback for h in hosts)
+        (server,) = (process for process in started if process.name() == "gcs_server")
+        settings = server.environ()
+        assert settings["RAY_USAGE_STATS_ENABLED"] == "0" and settings["RAY_AUTH_MODE"] == "token"
+        assert Path(settings["HOME"], "ray_bootstrap_config.yaml").exists()
+    assert not Path(settings["HOME"]).exists()
+    _, alive = psutil.wait_procs(started, timeout=20)
+    assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    assert state() == before
+
+
+@pytest.mark.slow
+def test_a_request_that_cannot_be_met_is_an_error(ray_address, monkeypatch):
+    with pytest.raises(CapacityError, match="5 workers need a CPU each, .* room for 4"):
+        Ray(worker_class(), 5, 60, Placement(ray_address))
+    with Ray(worker_class(), 3, 60, Placement(ray_address, gpu=True)) as pool:
+        gpus = pool.call("run", lambda index: os.environ["CUDA_VISIBLE_DEVICES"])
+        assert set(gpus) == {"0", "1"}
+        monkeypatch.setattr(on_ray, "_PLACEMENT_SECONDS", 1)
+        with pytest.raises(CapacityError, match="room for 1, beside its other jobs"):
+            Ray(worker_class(), 2, 60, Placement(ray_address))
+        assert pool.call("run", lambda index: index) == [0, 1, 2]
+
+
+@pytest.mark.slow
+def test_a_wrong_token_is_refused(ray_address, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
+    with pytest.raises(InputError, match="(?is)could not join.*token"):
+        Ray(worker_class(), 1, 60, Placement(ray_address))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [(lambda: os._exit(1), "Worker 1 was lost"), (lambda: time.sleep(600), "1 did not answer")],
+)
+def test_a_call_that_loses_its_worker_is_not_run_again(ray_address, tmp_path, fault, message):
+    def count_then_fail(index):
+        with (tmp_path / f"calls-{index}").open("a") as calls:
+            calls.write("x")
+        return index and fault()
+
+    pool = Ray(worker_class(), 2, 3, Placement(ray_address))
+    with pool, pytest.raises(WorkerLostError, match=message):
+        pool.call("run", count_then_fail)
+    assert [path.read_text() for path in sorted(tmp_path.glob("calls-*"))] == ["x", "x"]
