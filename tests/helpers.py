@@ -28,6 +28,7 @@ SMALL = {
     "world.view": 7,
     "algo.horizon": 8,
     "algo.minibatches": 2,
+    "evaluation.interval": 0,
 }
 
 

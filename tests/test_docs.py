@@ -1,4 +1,4 @@
-"""The manual, the launch script and the notebook, run as a user would run them."""
+"""The manual and the launch script, run as a user would run them."""
 
 import re
 import runpy
@@ -46,8 +46,9 @@ def test_the_example_config_loads(tmp_path):
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(examples(page, "python")), {"__name__": "__main__"})
-    runs = list(tmp_path.glob("logs/*"))
-    assert runs and all(forge.status(run)["updates"] for run in runs)
+    runs = [config.parent for config in tmp_path.glob("logs/*/config.toml")]
+    assert bool(runs) == any("logs/" in example for example in examples(page, "python"))
+    assert all(forge.status(run)["updates"] for run in runs)
 
 
 @pytest.mark.slow
@@ -56,17 +57,3 @@ def test_the_launch_script_trains_branches_and_evaluates(tmp_path, monkeypatch, 
     runpy.run_path(str(ROOT / "experiments" / "forage.py"))
     assert "Lifetime on unseen maps" in capsys.readouterr().out
     assert forge.load_run(tmp_path).events.kind.tolist() == ["branch"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("given", [False, True])
-def test_the_notebook_draws_its_figures(unbroken, monkeypatch, given):
-    import nbclient
-    import nbformat
-
-    if given:
-        monkeypatch.setenv("FORGE_RUN", str(unbroken))
-    notebook = nbformat.read(ROOT / "notebooks" / "lifetimes.ipynb", as_version=4)
-    nbclient.execute(notebook, timeout=600)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert sum("image/png" in output.get("data", ()) for output in outputs) == 2

@@ -31,6 +31,7 @@ def train(
     algo: str | type[Algorithm] | None = None,
     workers: int | None = None,
     backend: str | None = None,
+    ray_address: str | None = None,
     device: str | None = None,
     settings: Mapping[str, Any] | None = None,
     env: OwnCode = None,
@@ -64,6 +65,7 @@ def train(
     config = _limited(config, updates, steps, seconds).updated(settings or {})
     config = config.using(env, network, assign, algo).starting_from(weights)
     options = {"seed": seed, "workers": workers, "backend": backend, "device": device}
+    options["ray_address"] = ray_address
     config = with_given(config, {"NPOP": members, "run": options})
     if run is None and config.MODELDIR == Config().MODELDIR:
         run = _new_folder("run" if isinstance(recipe, Config) else Path(recipe).stem)
@@ -81,6 +83,7 @@ def resume(
     seconds: float | None = None,
     workers: int | None = None,
     backend: str | None = None,
+    ray_address: str | None = None,
     device: str | None = None,
     env: OwnCode = None,
     network: OwnCode = None,
@@ -98,6 +101,7 @@ def resume(
 
     config = _limited(open_config(run), updates, steps, seconds).using(env, network, assign, algo)
     options = {"workers": workers, "backend": backend, "device": device}
+    options["ray_address"] = ray_address
     return _run(with_given(config, {"LOAD": True, "BEST": best, "run": options}), trinity, progress)
 
 

@@ -56,8 +56,9 @@ settings = click.option(
     callback=_parse_settings,
     help="Change any setting. May be repeated.",
 )
+env = click.option("--env", metavar="SPEC", help="gym:ID, or MODULE:CALLABLE that makes one.")
 own_code = _combine(
-    click.option("--env", metavar="SPEC", help="gym:ID, or MODULE:CALLABLE that makes one."),
+    env,
     click.option("--network", metavar="MODULE:CALLABLE", help="Makes a network of your own."),
     click.option(
         "--trinity", metavar="MODULE:NAME", callback=_import_trinity, help="A Trinity of your own."
@@ -69,7 +70,8 @@ training = _combine(
     click.option("--seconds", metavar="S", help="Stop after this much training in this call."),
     click.option("--algo", metavar="NAME", help="pg, ppo, es, ga, pbt, selection or MODULE:CLASS."),
     click.option("--workers", metavar="N", help="Workers to divide the worlds among."),
-    click.option("--backend", metavar="inline|process", help="Where the workers run."),
+    click.option("--backend", metavar="inline|process|ray", help="Where the workers run."),
+    click.option("--ray-address", metavar="HOST:PORT", help="A Ray cluster to join, or auto."),
     click.option("--device", metavar="DEV", help="cpu, cuda or cuda:N."),
     click.option("--progress/--no-progress", default=True, help="Show progress as it trains."),
     own_code,

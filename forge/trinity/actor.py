@@ -1,24 +1,17 @@
 """One trained member, acting on one observation at a time."""
 
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from forge.blade.adapters import MASK
 from forge.blade.adapters.spaces import Codec
 from forge.core.errors import InputError, unknown
 from forge.core.seeds import generator
 from forge.ethyr.normaliser import Normaliser
-from forge.ethyr.torch import checkpoint
-from forge.ethyr.torch.memory import Memory
 from forge.ethyr.torch.policy import ModulePolicy
-from forge.ethyr.torch.save import Saver
-from forge.trinity.config import Config
-from forge.trinity.folder import check_rules
-from forge.trinity.task import Task
+from forge.trinity.players import CPU, make_memory
+from forge.trinity.stored import Stored
 
 _ONLY = np.zeros(1, np.int64)
 
@@ -26,23 +19,19 @@ _ONLY = np.zeros(1, np.int64)
 class Actor:
     """Call it with an observation, and its `info` if that holds a mask, to get an action."""
 
-    def __init__(self, task: Task, saved: Mapping[str, Any], member: int, greedy: bool, seed: int):
-        network, cpu = task.make_network(), torch.device("cpu")
-        weights, size = saved["params"][member, None], getattr(network, "state_size", 0)
-        if (wanted := sum(p.numel() for p in network.parameters())) != weights.shape[1]:
-            raise InputError(
-                f"The network has {wanted} weights, but the checkpoint's has {weights.shape[1]}."
-            )
+    def __init__(self, saved: Stored, member: int, network: Any, greedy: bool, seed: int) -> None:
+        if not 0 <= member < len(saved.weights):
+            raise InputError(f"Members are 0 to {len(saved.weights) - 1}, not {member}.")
+        task, moments = saved.opened(network)
         self.greedy = greedy
         self._spaces, self._rng = task.spaces, generator(seed, "actor")
         self._codecs = {name: Codec(task.spaces, *own) for name, own in task.agents.items()}
         self._alike = all(own == next(iter(task.agents.values())) for own in task.agents.values())
-        self._memory = Memory(1, size, cpu) if size else None
-        self._policy = ModulePolicy(network, task.spaces.sizes, cpu, self._memory)
-        self._policy.load(weights)
+        self._memory = make_memory(task, 1, CPU)
+        self._policy = ModulePolicy(task.make_network(), task.spaces.sizes, CPU, self._memory)
+        self._policy.load(saved.weights[member, None])
         self._normaliser = Normaliser(1, task.normalised)
-        if "normaliser" in saved.get("companions", {}):
-            self._normaliser.load(saved["companions"]["normaliser"][member, None].numpy())
+        self._normaliser.load(moments[member, None])
         self._survival = task.survival
 
     def __call__(self, observation: Any, info: Any = None, *, agent: Any = None) -> Any:
@@ -68,23 +57,3 @@ class Actor:
         """Forget the life so far. Call it when an episode begins, if the network is recurrent."""
         if self._memory:
             self._memory.forget(_ONLY)
-
-
-def load(source: Path, member: int, best: bool, network: Any, greedy: bool, seed: int) -> Actor:
-    saver = Saver(0, source)
-    if source.is_file():
-        saved = checkpoint.read(source)
-    elif best and saver.holds_best_only():
-        saved = checkpoint.read(saver.best_path)
-    else:
-        saved = saver.read_latest()
-    about = checkpoint.with_arrays(saved["about"])
-    check_rules(about)
-    if "task" not in about:
-        raise InputError(f"The checkpoint in {source} does not say what its weights are for.")
-    if best and "saver" in saved and (saved := saved["saver"]["best"]) is None:
-        raise InputError(f"{source} has no best checkpoint yet: no update has been scored.")
-    if not 0 <= member < len(saved["params"]):
-        raise InputError(f"Members are 0 to {len(saved['params']) - 1}, not {member}.")
-    config = Config().updated(about["config"]).from_a_stranger().using(network=network)
-    return Actor(Task.described(config, about["task"]), saved, member, greedy, seed)

@@ -1,7 +1,7 @@
 """Every setting of a run. The defaults are the `classic` recipe's."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from forge.core.imports import follow, name_of
 from forge.core.settings import Section, field_types, setting
 from forge.ethyr.workers import BACKENDS
 from forge.trinity.evolution_config import ESConfig, GAConfig, PBTConfig, SelectionConfig
+from forge.trinity.opponents_config import EvaluationConfig, OpponentsConfig
 
 LIMITS = ("updates", "steps", "seconds")
 SURVIVAL = "survival"
@@ -20,7 +21,8 @@ NAMED_BY = {"env": "env.id", "network": "network.id", "algo": "algo.name"}
 """The setting that names each kind of the user's own code."""
 
 # These say where a run is and how to open it. They are not part of the experiment, nor stored.
-_LAUNCH_ONLY = ("MODELDIR", "LOAD", "BEST", "TEST")
+# A run from a stranger must not be able to name a cluster, which would be sent the user's token.
+_LAUNCH_ONLY = ("MODELDIR", "LOAD", "BEST", "TEST", "run.ray_address")
 _SHIPPED = ("mpe2.simple_spread_v4:parallel_env",)  # Recipes name these, so a run may too.
 
 
@@ -32,7 +34,12 @@ class RunConfig(Section):
     worlds: int = setting(64, "Worlds in all, divided among the workers", low=1)
     workers: int = setting(2, "Workers", low=1, high=4096)
     backend: str = setting(
-        "auto", "`auto` is `inline` for one worker, else `process`", choices=("auto", *BACKENDS)
+        "auto",
+        "`auto` is `ray` with a `ray_address`, `inline` for one worker, and else `process`",
+        choices=("auto", *BACKENDS),
+    )
+    staleness: int = setting(
+        0, "`pg`, `ppo`: updates that a slow worker may fall behind; 0 waits for all", low=0
     )
     device: str = setting("cpu", "`cpu`, `cuda:N`, or `cuda` to deal workers over all GPUs")
     updates: int | None = setting(None, "Stop at this many updates in all", low=0)
@@ -40,6 +47,9 @@ class RunConfig(Section):
     seconds: float | None = setting(None, "Stop after this much training in one call", low=0)
     worker_timeout: float = setting(300.0, "Seconds of silence that mean a worker hangs", low=0.1)
     worker_restarts: int = setting(3, "Times that lost workers are replaced in one call", low=0)
+    ray_address: str | None = setting(
+        None, "The Ray cluster to join, as `HOST:PORT` or `auto`. It is not stored with the run"
+    )
 
 
 @dataclass(frozen=True)
@@ -139,6 +149,8 @@ class Code:
     algo: type | None = None
     assign: Callable[[Any, int], int] | None = None
     weights: Any = None
+    maps: tuple[Any, ...] = ()
+    """What the files in `world.maps` hold, once the runner has read them for its workers."""
     vouched: frozenset[str] | None = None
     """The import paths that may be followed. `None` is all, for a config that the user wrote."""
 
@@ -163,6 +175,8 @@ class Config(Section):
     ga: GAConfig = field(default_factory=GAConfig)
     pbt: PBTConfig = field(default_factory=PBTConfig)
     selection: SelectionConfig = field(default_factory=SelectionConfig)
+    opponents: OpponentsConfig = field(default_factory=OpponentsConfig)
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     optim: OptimConfig = field(default_factory=OptimConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     code: Code = field(default=Code(), compare=False, repr=False)
@@ -171,6 +185,7 @@ class Config(Section):
     def backend(self) -> str:
         """`run.backend`, with `auto` settled."""
         automatic = "inline" if self.run.workers == 1 else "process"
+        automatic = "ray" if self.run.ray_address else automatic
         return automatic if self.run.backend == "auto" else self.run.backend
 
     @property
@@ -208,7 +223,7 @@ class Config(Section):
             if isinstance(given, str) and role != "assign":
                 config = config.updated({NAMED_BY[role]: given.strip()})
                 vouched = None if code.vouched is None else code.vouched | {given.strip()}
-                code = dataclasses.replace(code, vouched=vouched, **{role: None})
+                code = Code(**{**vars(code), "vouched": vouched, role: None})
             elif callable(given):
                 name = (
                     {"env.assign": "own"} if role == "assign" else {NAMED_BY[role]: name_of(given)}
@@ -227,9 +242,13 @@ class Config(Section):
         config = self.updated({"network.weights": "own"})
         return dataclasses.replace(config, code=dataclasses.replace(self.code, weights=weights))
 
+    def with_maps(self, maps: Sequence[Any]) -> Self:
+        return dataclasses.replace(self, code=dataclasses.replace(self.code, maps=tuple(maps)))
+
     def from_a_stranger(self) -> Self:
         """A copy whose import paths are not followed until they are given again, to `using`."""
-        return dataclasses.replace(self, code=Code(vouched=frozenset()))
+        run = dataclasses.replace(self.run, ray_address=None)
+        return dataclasses.replace(self, run=run, code=Code(vouched=frozenset()))
 
     def own_code(self, role: str) -> Any:
         """The user's `env`, `network` or `algo`: as it was given, or else imported by its name."""

@@ -20,6 +20,7 @@ from forge.ethyr.torch.save import Saver
 from forge.trinity.config import Config
 
 _PACKAGES = ("forge-pantheon", "torch", "numpy", "numba", "h5py", "gymnasium", "opensimplex")
+_PROVENANCE = "provenance.json"
 _SHOWN = ("agents", "view", "agents_seen", "regrowth", "combat")
 
 
@@ -68,7 +69,7 @@ def write_config(config: Config) -> None:
         "packages": {name: _version(name) for name in _PACKAGES},
         "git": {"forge": _commit(Path(__file__).parents[2], own=True), "cwd": _commit(Path.cwd())},
     }
-    path, history = run / "provenance.json", []
+    path, history = run / _PROVENANCE, []
     try:
         history = list(json.loads(path.read_bytes()))
     except FileNotFoundError:
@@ -77,6 +78,17 @@ def write_config(config: Config) -> None:
         path.replace(path.with_suffix(".damaged"))
     if history[-1:] != [record]:
         publish(path, json.dumps([*history, record], indent=1).encode())
+
+
+def read_records(run: Path) -> dict[Path, bytes | None]:
+    """What `write_config` would replace."""
+    paths = run / stored_config.FILE_NAME, run / _PROVENANCE
+    return {path: path.read_bytes() if path.is_file() else None for path in paths}
+
+
+def restore_records(records: Mapping[Path, bytes | None]) -> None:
+    for path, data in records.items():
+        path.unlink(missing_ok=True) if data is None else publish(path, data)
 
 
 def _version(package: str) -> str | None:

@@ -41,17 +41,23 @@ class God:
         _draw_births(living, self.caps, self._first_member, self.config.NPOP, noise, room, births)
         return births
 
-    def welcome(self) -> None:
-        """Give a member to each agent that a Gymnasium or PettingZoo environment has brought in."""
-        for slot, name in self.env.arrivals().items() if isinstance(self.env, Adapter) else ():
+    def welcome(self) -> list[int]:
+        """Give a member to each agent that the environment has brought in. Returns their slots."""
+        arrivals = self.env.arrivals() if isinstance(self.env, Adapter) else {}
+        for slot, name in arrivals.items():
             place, seat = divmod(slot, self.env.seats)
-            member = self.assign(name, self.env.worlds[place], seat)
-            if not (isinstance(member, numbers.Integral) and 0 <= int(member) < self.config.NPOP):
-                raise InputError(
-                    f"The agent {name!r} was assigned to {member!r}, but members are 0 to "
-                    f"{self.config.NPOP - 1}."
-                )
-            self.env.member[slot] = member
+            self.env.member[slot] = self.member_for(name, self.env.worlds[place], seat)
+        return list(arrivals)
+
+    def member_for(self, name: Any, world: int, seat: int) -> int:
+        """`assign`, checked."""
+        member = self.assign(name, world, seat)
+        if not (isinstance(member, numbers.Integral) and 0 <= int(member) < self.config.NPOP):
+            raise InputError(
+                f"The agent {name!r} was assigned to {member!r}, but members are 0 to "
+                f"{self.config.NPOP - 1}."
+            )
+        return member
 
     def assign(self, name: Any, world: int, seat: int) -> int:
         """The member that plays the agent `name`, by the rule in `env.assign`."""

@@ -11,9 +11,18 @@ from forge.trinity.config import LIMITS, NAMED_BY, Config
 from forge.trinity.trinity import Trinity
 
 _NO_EFFECT = {f"run.{name}" for name in (*LIMITS, "backend", "worker_timeout", "worker_restarts")}
+_NO_EFFECT |= {"run.ray_address"}
 _NO_EFFECT |= {"checkpoint.seconds", "checkpoint.snapshots"}
 _NO_EFFECT |= {"world.maps"}  # Saved worlds hold their own terrain, wherever the files have gone.
-_NEW_WORLDS = ("world.", "run.worlds", "env.id", "env.kwargs", "env.slots", "env.vector")
+_NEW_WORLDS: tuple[str, ...] = (
+    "world.",
+    "run.worlds",
+    "env.id",
+    "env.kwargs",
+    "env.slots",
+    "env.vector",
+)
+_NEW_WORLDS += ("opponents.",)  # Living opponents would lose their players.
 _NEW_WORKERS = ("run.workers", "run.device", "run.seed")
 
 

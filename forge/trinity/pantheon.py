@@ -12,6 +12,7 @@ from forge.blade.lib.log import Quill
 from forge.core.errors import InputError, already_a_run
 from forge.ethyr.torch.evolve import diversity
 from forge.trinity.config import Config
+from forge.trinity.judge import Judge
 from forge.trinity.model import Model
 
 __all__ = ["Model", "Pantheon"]
@@ -30,6 +31,12 @@ class Pantheon:
         self.lives: Columns = {}
         self.steps = np.zeros(config.NPOP, np.int64)
         """The latest update's finished lives, and each member's agent-steps in it."""
+        self.judge = Judge(self.net) if config.evaluation.interval and not config.TEST else None
+        if self.judge:
+            self.net.saver.smoothing = 0.0
+        # What the best is measured by. Scores by different standards cannot be compared.
+        game = {**config.stored()["evaluation"], "interval": None}
+        self._standard = self._last_standard = game if self.judge else {}
         self._begun = False
 
     @property
@@ -97,6 +104,13 @@ class Pantheon:
         return gradients, lives, infos
 
     def _track(self, deaths: int, steps: np.ndarray | None, infos: list[Mapping[str, Any]]) -> bool:
+        if new_standard := self._last_standard != self._standard:
+            self._last_standard = self._standard
+            self.net.saver.forget_scores()
+        if self.judge:
+            due = self.judge.is_due(self.tick + 1) or new_standard
+            self.quill.row["evaluation"] = self.judge.score() if due else math.nan
+            return self.net.track(self.quill.row["evaluation"], current=True)
         if steps is None or self.quill.returns:
             return self.net.track(self.quill.latest(), deaths)
         # A world that is still filling has few deaths, and its score would be an unbeatable
@@ -133,6 +147,8 @@ class Pantheon:
             "score": score,
             "rng": self.net.rng.bit_generator.state,
             "ancestry": self.net.ancestry.state_dict(),
+            "standard": self._last_standard,
+            "judge": self.judge.state_dict() if self.judge else {},
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -140,6 +156,9 @@ class Pantheon:
         self.quill.row = {} if state["score"] is None else {"score": state["score"]}
         self.net.rng.bit_generator.state = state["rng"]
         self.net.ancestry.load_state_dict(state["ancestry"])
+        self._last_standard = state.get("standard", {})
+        if self.judge:
+            self.judge.load_state_dict(state.get("judge", {}))
 
 
 def _total_steps(infos: list[Mapping[str, Any]], members: int) -> np.ndarray | None:

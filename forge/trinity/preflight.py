@@ -12,12 +12,14 @@ from forge.blade.world.layout import AGENT
 from forge.blade.world.maps import read_maps
 from forge.core.errors import InputError
 from forge.ethyr.torch import device
+from forge.ethyr.workers import cluster
 from forge.trinity import seats
 from forge.trinity.ann import VISIBLE
 from forge.trinity.config import Config
 from forge.trinity.god import teams
 from forge.trinity.networks import Harness
 from forge.trinity.networks.trial import try_out
+from forge.trinity.players import Scripted
 from forge.trinity.task import Task
 
 _GIB = 2**30
@@ -25,6 +27,7 @@ _PROCESS_BYTES = 0.4 * _GIB  # Python, torch and Numba, before any work.
 _SERVER_COPIES, _WORKER_COPIES = 20, 7  # Of the [P, D] tensor, at the peak of a save.
 _SAMPLE_BYTES = 120  # Beside its observation: actions, values, advantages and indices.
 _IMAGE_CODE = 2048  # About the numbers that the convolutions make of an image.
+_WEIGHTS = "weights (NPOP, network)"
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -32,7 +35,11 @@ def check(config: Config, *, needs_maps: bool = True) -> Task:
     run = config.run
     if run.workers > run.worlds:
         raise InputError(f"{run.workers} workers cannot share {run.worlds} worlds (run.worlds).")
-    place, task = device.resolve(run.device), Task.of(config)
+    if run.ray_address and config.backend != "ray":
+        raise InputError(f"A Ray address is for the backend ray, not for {config.backend}.")
+    if config.backend == "ray":
+        _check_ray(config)
+    place, task = device.resolve(config.server_device), Task.of(config)
     world = task.config.world
     if not task.survival and world != Config().world:
         raise InputError(
@@ -42,11 +49,32 @@ def check(config: Config, *, needs_maps: bool = True) -> Task:
     maps = read_maps(world) if needs_maps else []
     _check_memory(task, max(maps[0].shape) if maps else world.size, place)
     _check_seats(task)
+    _check_opponents(task)
     if config.code.weights is not None:
         task.given_weights()
     if not task.uses_ann and isinstance(network := task.make_network(), Harness):
         try_out(network, config.NPOP, torch.device("cpu"))
     return task
+
+
+def _check_ray(config: Config) -> None:
+    cluster.import_ray()
+    if (name := config.run.device.strip().lower()) not in ("cpu", "cuda"):
+        raise InputError(
+            f"Ray chooses each worker's GPU, so the device is cpu or cuda, not {name}."
+        )
+
+
+def _check_opponents(task: Task) -> None:
+    config = task.config
+    for name in () if config.TEST else (*config.opponents.scripted, *config.evaluation.opponents):
+        Scripted(task, name)
+    if (
+        task.seats == 1
+        and not config.TEST
+        and (config.opponents.share or config.evaluation.opponents)
+    ):
+        raise InputError("These worlds hold one agent each, so they have no place for opponents.")
 
 
 def _check_seats(task: Task) -> None:
@@ -75,7 +103,6 @@ def memory_needed(task: Task, side: int) -> dict[str, float]:
         area = (side + world.view) ** 2
         slot = area / 8 + observation + AGENT.itemsize + 4 * world.agents_seen
         worlds = slots * slot + run.worlds * area * 8
-    copies = _SERVER_COPIES + _WORKER_COPIES * run.workers
     horizon = 0 if config.TEST else config.algo.horizon
     processes = 1 + run.workers * (config.backend != "inline")
     return {
@@ -83,9 +110,13 @@ def memory_needed(task: Task, side: int) -> dict[str, float]:
         "rollouts (algo.horizon, algo.epochs, run.worlds, world.agents)": (
             horizon * slots * (observation + _SAMPLE_BYTES + 8 * config.algo.epochs)
         ),
-        "weights (NPOP, network)": 4 * config.NPOP * _weights(task) * copies,
+        _WEIGHTS: 4 * config.NPOP * _weights(task) * _copies(run.workers),
         "processes (run.workers)": _PROCESS_BYTES * processes,
     }
+
+
+def _copies(workers: int) -> int:
+    return _SERVER_COPIES + _WORKER_COPIES * workers
 
 
 def _weights(task: Task) -> int:
@@ -102,6 +133,8 @@ def _weights(task: Task) -> int:
 
 def _check_memory(task: Task, side: int, place: torch.device) -> None:
     parts, run = memory_needed(task, side), task.config.run
+    if run.ray_address:  # The workers' part is on other machines.
+        parts = {_WEIGHTS: parts[_WEIGHTS] * _SERVER_COPIES / _copies(run.workers)}
     pools = {"memory": (parts, _host_memory())}
     if place.type == "cuda":
         on_gpu = {name: parts.pop(name) for name in list(parts) if name.startswith("rollouts")}

@@ -2,22 +2,27 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import shlex
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 
 from forge.blade.lib import tables
+from forge.blade.world.maps import read_maps
 from forge.core import files
 from forge.core.errors import ForgeError, InputError, already_a_run
-from forge.ethyr.workers import BACKENDS, WorkerLostError, Workers
+from forge.ethyr.workers import BACKENDS, CapacityError, Placement, WorkerLostError, Workers
 from forge.trinity import algorithms, folder, handover, preflight
 from forge.trinity.config import Config
+from forge.trinity.opponents import Pool, freeze, freezes_after
 from forge.trinity.pantheon import Pantheon
+from forge.trinity.staleness import Pace
 from forge.trinity.stopping import StopRequests
 from forge.trinity.trinity import Trinity, checked
 
@@ -37,13 +42,17 @@ class Native:
 
     def run(self, observer: Observer | None = None) -> None:
         """`observer` is given each update's row of the log."""
-        self._seconds_in_call = 0.0
+        self._seconds_in_call, self._ever_started = 0.0, False
         with self._own_folder(), one_thread(), StopRequests() as stop:
+            earlier = folder.read_records(self._folder)
             self._open(self._first_config())
             try:
                 self._train_with_replacements(stop, observer)
             except ForgeError as error:
-                error.add_note(self._how_to_resume("The last checkpoint is whole."))
+                if self._ever_started or not isinstance(error, InputError):
+                    error.add_note(self._how_to_resume("The last checkpoint is whole."))
+                elif not self.config.TEST:  # The mended command must find things as they were.
+                    folder.restore_records(earlier)
                 raise
             finally:  # Nothing may be written once the lock has gone.
                 self.pantheon.quill.discard()
@@ -57,6 +66,8 @@ class Native:
     def _own_folder(self) -> Iterator[None]:
         resuming = self.config.LOAD or self.config.BEST
         task = preflight.check(self.config, needs_maps=self.config.TEST or not resuming)
+        with contextlib.suppress(InputError):  # A resume needs no files: its worlds are saved.
+            self.config = self.config.with_maps(read_maps(self.config.world))
         self._algorithm = algorithms.find(self.config)
         self._algorithm.check(task)
         self._hire = self.trinity.for_algorithm(self._algorithm.god).hire
@@ -91,6 +102,7 @@ class Native:
         self._saved = {} if config.TEST else self.pantheon.net.saver.extra.get("runner", {})
         handover.check_classes(self.trinity, self._saved, ("pantheon", "god", "sword"))
         self._algorithm_state = self._saved.get("algorithm", {})
+        self._pool = Pool(*self._saved["pool"]) if self._saved.get("pool") else None
         self._seconds = self._saved.get("seconds", 0.0)
         self._cpu_seconds = self._saved.get("cpu_seconds", 0.0)
         self.pantheon.begin()
@@ -100,22 +112,29 @@ class Native:
 
     def _train_with_replacements(self, stop: StopRequests, observer: Observer | None) -> None:
         """After a loss, all go back to the last checkpoint, so the run stays exact."""
-        run = self.config.run
-        hire = functools.partial(self._hire, self.config, self.args)
-        for losses in range(run.worker_restarts + 1):
+        run, losses = self.config.run, 0
+        placement = Placement(run.ray_address, gpu=run.device.strip().lower() == "cuda")
+        while True:
+            hire = functools.partial(self._hire, self.config, self.args)
+            count = self.config.run.workers
             try:
-                with BACKENDS[self.config.backend](
-                    hire, run.workers, run.worker_timeout
-                ) as workers:
+                backend = BACKENDS[self.config.backend]
+                with backend(hire, count, run.worker_timeout, placement) as workers:
                     self._start(workers)
-                    self._started = True
+                    self._started = self._ever_started = True
                     return self._train(workers, stop, observer)
+            except CapacityError as error:
+                if not (losses and error.room):
+                    raise
+                self.config = self.config.updated({"run.workers": error.room})
+                self._tell("fewer workers", f"{error} Going on with {error.room}.")
             except WorkerLostError as error:
-                if losses == run.worker_restarts or self.config.TEST:
+                if losses == run.worker_restarts or self.config.TEST or stop.received:
                     self.pantheon.quill.note("worker lost", f"{error} Gave up.")
                     raise WorkerLostError(
                         f"{error} Workers were replaced {losses} times (run.worker_restarts)."
                     ) from None
+                losses += 1
                 self.pantheon.quill.discard()
                 if self._started:  # Otherwise the server is still as it was opened.
                     self._open(self.config.updated({"LOAD": True, "BEST": False}))
@@ -123,6 +142,12 @@ class Native:
 
     def _start(self, workers: Workers) -> None:
         tick = self.pantheon.tick
+        if not freezes_after(self.config, 0):
+            self._pool = None
+        elif self._pool:
+            workers.call("meet", self._pool)
+        else:
+            self._freeze(workers, alive=[])
         if reason := handover.scatter(workers, self.config, self._saved, tick):
             self._tell("inexact", f"This is not an exact continuation: {reason}.")
         branching = self.pantheon.config.BEST and not self.config.TEST
@@ -139,36 +164,55 @@ class Native:
         kind = self._algorithm.__name__
         if self._algorithm_state and kind not in self._algorithm_state:
             self.pantheon.net.forget_traits()  # They were another algorithm's.
-        algorithm = self._algorithm(self.pantheon, workers)
+        pace = Pace(workers, config)
+        algorithm = self._algorithm(
+            self.pantheon, cast(Workers, pace) if config.run.staleness else workers
+        )
         if kind in self._algorithm_state:
             algorithm.load_state_dict(self._algorithm_state[kind])
         saved_at, unsaved = time.monotonic(), False
-        self._clocks = _read_clocks(workers)
-        while not (stop.received or self._reached_limit()):
+        self._clocks = self._read_clocks(workers)
+        while not (finished := stop.received or self._reached_limit()) or pace.behind:
             steps, tick = quill.totals["agent_steps"], self.pantheon.tick
+            overdue = time.monotonic() - saved_at >= config.checkpoint.seconds
+            freezing = freezes_after(config, tick + 1)
+            pace.closing = bool(finished or overdue or freezing or tick + 1 == config.run.updates)
             algorithm.update()
             if self.pantheon.tick != tick + 1:
                 raise InputError(f"{kind}.update must call Pantheon.step once.")
             self.pantheon.log_lineage()
-            self._algorithm_state = {kind: algorithm.state_dict()}
+            if freezing:
+                self._freeze(workers, itertools.chain(*workers.call("members_alive")))
             speed = (quill.totals["agent_steps"] - steps) / self._count_time(workers)
             quill.row.update(seconds=self._seconds, steps_per_second=speed)
-            unsaved = time.monotonic() - saved_at < config.checkpoint.seconds
+            if config.run.staleness:
+                quill.row["staleness"] = pace.staleness
+            unsaved = time.monotonic() - saved_at < config.checkpoint.seconds or pace.behind
             if not unsaved:
-                self._save(workers)
+                self._save(workers, algorithm)
                 saved_at = time.monotonic()
             if observer:
                 observer(quill.row)
         if unsaved:
-            self._save(workers)
+            self._save(workers, algorithm)
+
+    def _freeze(self, workers: Workers, alive: Iterable[int]) -> None:
+        net = self.pantheon.net
+        self._pool = freeze(self.config, self._pool, net.model, net.moments, alive)
+        workers.call("meet", self._pool)
+
+    def _read_clocks(self, workers: Workers) -> np.ndarray:
+        """Wall-clock and CPU time, without the games that choose the best."""
+        judging = self.pantheon.judge.clocks if self.pantheon.judge else 0
+        return np.array([time.perf_counter(), time.process_time() + workers.cpu_seconds]) - judging
 
     def _count_time(self, workers: Workers) -> float:
         """Add the time since the last call, saves included, to the run's. Returns the seconds."""
-        before, self._clocks = self._clocks, _read_clocks(workers)
-        seconds = self._clocks[0] - before[0]
+        before, self._clocks = self._clocks, self._read_clocks(workers)
+        seconds, cpu_seconds = (self._clocks - before).tolist()
         self._seconds += seconds
         self._seconds_in_call += seconds
-        self._cpu_seconds += self._clocks[1] - before[1]
+        self._cpu_seconds += cpu_seconds
         return seconds
 
     def _reached_limit(self) -> bool:
@@ -179,11 +223,13 @@ class Native:
             limit is not None and at >= limit for at, limit in zip(done, limits, strict=True)
         )
 
-    def _save(self, workers: Workers) -> None:
+    def _save(self, workers: Workers, algorithm: algorithms.Algorithm | None = None) -> None:
         if self.config.TEST:
             return
+        if algorithm:
+            self._algorithm_state = {self._algorithm.__name__: algorithm.state_dict()}
         state = handover.gather(workers, self.config)
-        state |= {"seconds": self._seconds, "cpu_seconds": self._cpu_seconds}
+        state |= {"seconds": self._seconds, "cpu_seconds": self._cpu_seconds, "pool": self._pool}
         state |= {"classes": self.trinity.custom_classes(), "algorithm": self._algorithm_state}
         self.pantheon.save({"runner": state}, tables.concatenate(workers.call("living")))
 
@@ -192,11 +238,8 @@ class Native:
         self.pantheon.quill.note(kind, message)
 
     def _how_to_resume(self, preface: str) -> str:
-        return f"{preface} To go on: forge resume {shlex.quote(str(self._folder))}"
-
-
-def _read_clocks(workers: Workers) -> tuple[float, float]:
-    return time.perf_counter(), time.process_time() + workers.cpu_seconds
+        cluster = ["--ray-address", address] if (address := self.config.run.ray_address) else []
+        return f"{preface} To go on: forge resume {shlex.join([str(self._folder), *cluster])}"
 
 
 @contextlib.contextmanager

@@ -15,13 +15,13 @@ from forge.ethyr.normaliser import Normaliser
 from forge.ethyr.torch import device
 from forge.ethyr.torch.evolve import Perturbation
 from forge.ethyr.torch.learner import Learner, Lesson
-from forge.ethyr.torch.memory import Memory
-from forge.ethyr.torch.policy import ModulePolicy, Policy
+from forge.ethyr.torch.policy import Policy
 from forge.ethyr.torch.rollout import Decision, Rollout, stable_order
 from forge.trinity import guards, seats
-from forge.trinity.compiled import CompiledPolicy
 from forge.trinity.config import Config
 from forge.trinity.god import God
+from forge.trinity.opponents import Opponents, Pool
+from forge.trinity.players import make_memory, make_policy
 from forge.trinity.task import Task
 
 
@@ -60,8 +60,11 @@ class Sword:
         for ruler in self.gods:
             weakref.finalize(self, close, ruler.env)
         self._slots = len(self.worlds) * self.task.seats
-        self._memory: Memory | None = None
+        self._memory = make_memory(self.task, self._slots, self.device)
         self.policy = self.make_policy()
+        self._opponents: Opponents | None = None
+        if config.opponents.share and not config.TEST:
+            self._opponents = Opponents(self.task, self._slots, self.device, self.rng)
         self._normaliser = Normaliser(config.NPOP, self.task.normalised, self._slots)
         self._learner = Learner(self.policy)
         algo, sequence = config.algo, config.algo.sequence if self._memory else 1
@@ -74,13 +77,7 @@ class Sword:
         return self.task.make_env(worlds)
 
     def make_policy(self) -> Policy:
-        wanted = self.device.type == "cpu" and self.config.network.compiled
-        if wanted and self.task.compilable and CompiledPolicy.supports(self.config):
-            return CompiledPolicy(self.task.config)
-        network = self.task.make_network()
-        if size := getattr(network, "state_size", 0):
-            self._memory = Memory(self._slots, size, self.device)
-        return ModulePolicy(network, self.task.spaces.sizes, self.device, self._memory)
+        return make_policy(self.task, self.config.NPOP, self.device, self._memory)
 
     def recvUpdate(self, weights: torch.Tensor | np.ndarray) -> None:
         """Take the server's `[P, D]` weights."""
@@ -143,8 +140,7 @@ class Sword:
         episodic = {god: god.env for god in self.gods if isinstance(god.env, Adapter)}.items()
         for god, env in episodic:
             env.begin_round(ticks := algo.episode_ticks)
-            self._forget(self._first_slot(god) + np.arange(len(env.member)))
-            god.welcome()
+            self._turn_over(god, np.arange(len(env.member)))
         self.greedy, self._earned = algo.greedy, np.zeros(self.config.NPOP)
         self.play(ticks)
         for _, env in episodic:
@@ -158,6 +154,14 @@ class Sword:
         for god in self.gods:
             vars(god).update(attributes)
 
+    def meet(self, pool: Pool) -> None:
+        if self._opponents:
+            self._opponents.meet(pool)
+
+    def members_alive(self) -> list[int]:
+        """Opponents included."""
+        return np.unique(np.concatenate([god.env.member for god in self.gods])).tolist()
+
     def play(self, ticks: int, rollout: Rollout | None = None) -> None:
         turns = deque(self._ask(god, 0, rollout) for god in self.gods)
         while turns:
@@ -168,7 +172,7 @@ class Sword:
                 turns.append(self._ask(turn.god, turn.tick + 1, rollout))
 
     def _ask(self, god: God, tick: int, rollout: Rollout | None) -> _Turn:
-        slots, members = _by_member(god.env.member)
+        slots, members = self._by_member(god.env.member)
         if not len(slots):
             return _Turn(god, tick, slots, None)
         observations, places = self._observe(god, slots), self._first_slot(god) + slots
@@ -198,8 +202,11 @@ class Sword:
         actions = np.zeros((len(members), spaces.parts), spaces.action_type)
         if turn.actions:
             actions[turn.slots] = turn.actions.wait()
+        if self._opponents:
+            self._opponents.act(env, actions, first)
+            births = self._opponents.take_births(god, births)
         step = env.step(spaces.bounded(actions), births)
-        self._lives.append(god.cull())
+        self._lives.append(self._without_opponents(god.cull()))
         ended = step.terminated | step.truncated
         if rollout or self._earned is not None:
             reward = guards.checked_reward(self.reward(env, step), env, turn.slots)
@@ -212,16 +219,36 @@ class Sword:
                 self._normaliser.gather_rewards(*earned, self._discounts[members[slots]])
             if (cut_short := step.truncated & ~step.terminated).any():
                 self._bootstrap(god, turn.tick, np.where(cut_short, members, NOBODY))
-        self._forget(first + np.flatnonzero(ended))
-        god.welcome()
+        self._turn_over(god, np.flatnonzero(ended))
 
-    def _forget(self, slots: np.ndarray) -> None:
-        self._normaliser.returns[slots] = 0
+    def _turn_over(self, god: God, ended: np.ndarray) -> None:
+        """Forget the lives in the slots that have `ended`, and seat whoever has arrived."""
+        places, arrived = self._first_slot(god) + ended, god.welcome()
+        self._normaliser.returns[places] = 0
         if self._memory:
-            self._memory.forget(slots)
+            self._memory.forget(places)
+        if self._opponents:
+            self._opponents.forget(places)
+            if arrived:
+                god.env.member[arrived] = self._opponents.take_places(god.env.member[arrived])
+
+    def _by_member(self, member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slots that members fill, and those members, sorted by member."""
+        slots = np.flatnonzero(self._is_member(member))
+        slots = slots[stable_order(member[slots])]
+        return slots, member[slots]
+
+    def _is_member(self, member: np.ndarray) -> np.ndarray:
+        return (member != NOBODY) & (member < self.config.NPOP)
+
+    def _without_opponents(self, agents: Columns) -> Columns:
+        if not (self._opponents and tables.length(agents)):
+            return agents
+        own = agents["member"] < self.config.NPOP
+        return {name: column[own] for name, column in agents.items()}
 
     def _bootstrap(self, god: God, tick: int, member: np.ndarray) -> None:
-        slots, members = _by_member(member)
+        slots, members = self._by_member(member)
         if len(slots):
             seen = self._normaliser.apply(self._observe(god, slots), members)
             value = self.policy.act(seen, members, None).value
@@ -243,10 +270,10 @@ class Sword:
         self._living = living
 
     def _count_living(self) -> int:
-        return sum(int(np.count_nonzero(god.env.member != NOBODY)) for god in self.gods)
+        return sum(int(np.count_nonzero(self._is_member(god.env.member))) for god in self.gods)
 
     def living(self) -> Columns:
-        agents = tables.concatenate([god.env.living() for god in self.gods])
+        agents = tables.concatenate([self._without_opponents(g.env.living()) for g in self.gods])
         return {"worker": np.full(tables.length(agents), self.worker, np.int32), **agents}
 
     def start(
@@ -272,8 +299,7 @@ class Sword:
             fresh = generator(self.config.run.seed, "worker", self.worker, update)
             self.rng.bit_generator.state = fresh.bit_generator.state
         for god in self.gods:
-            self._forget(self._first_slot(god) + np.flatnonzero(god.env.member == NOBODY))
-            god.welcome()
+            self._turn_over(god, np.flatnonzero(god.env.member == NOBODY))
         self._start_tally(self._count_living())
         return problem
 
@@ -288,6 +314,7 @@ class Sword:
             "gods": [god.state_dict() for god in self.gods],
             "returns": self._normaliser.returns.copy() if self.task.scales_rewards else 0,
             "memory": self._memory and self._memory.state_dict(),
+            "opponents": self._opponents and self._opponents.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -297,10 +324,5 @@ class Sword:
         self._normaliser.returns[:] = state["returns"]
         if self._memory:
             self._memory.load_state_dict(state["memory"])
-
-
-def _by_member(member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The slots that are filled, and their members, sorted by member."""
-    slots = np.flatnonzero(member != NOBODY)
-    slots = slots[stable_order(member[slots])]
-    return slots, member[slots]
+        if self._opponents:
+            self._opponents.load_state_dict(state["opponents"])

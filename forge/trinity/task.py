@@ -103,7 +103,8 @@ class Task:
     def make_env(self, worlds: range) -> Env:
         seed, held_out = self.config.run.seed, self.config.TEST
         if self._source is None:
-            return World(self.config.world, worlds, seed, held_out=held_out)
+            maps = self.config.code.maps
+            return World(self.config.world, worlds, seed, held_out=held_out, maps=maps)
         purpose = "held-out environment" if held_out else "environment"
         return self._source.make(worlds, int(generator(seed, purpose).integers(2**31)))
 

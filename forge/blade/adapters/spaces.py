@@ -40,6 +40,11 @@ class Spaces:
         }
         return {**seen, MASK: np.ones((rows, self.outputs), bool)}
 
+    def shapes(self) -> dict[str, Any]:
+        """All that a network needs to be the same, if it is to play in other spaces."""
+        seen = {name: (leaf.shape, flatdim(leaf)) for name, leaf in self.leaves.items()}
+        return {"observations": seen, "choices": self.sizes, "outputs": self.outputs}
+
     def bounded(self, actions: np.ndarray) -> np.ndarray:
         """A policy's `[..., parts]` actions, with -1 to 1 stretched over the bounds of a Box."""
         return actions if self.sizes else _stretch(actions, self.action)
@@ -62,7 +67,7 @@ class Codec:
 
     def __init__(self, common: Spaces, observation: Any, action: Any) -> None:
         wider = Spaces([common.observation, observation], [common.action, action])
-        if _shapes(wider) != _shapes(common):
+        if wider.shapes() != common.shapes():
             raise InputError(
                 f"An agent's spaces ({observation}, {action}) are larger than those of the agents "
                 "that the environment began with. List every agent in possible_agents."
@@ -165,10 +170,6 @@ def _sizes(action: Any) -> tuple[int, ...]:
     if isinstance(action, MultiBinary):
         return (2,) * flatdim(action)
     return tuple(np.ravel(action.n if isinstance(action, Discrete) else action.nvec).tolist())
-
-
-def _shapes(spaces: Spaces) -> list[Any]:
-    return [spaces.sizes, spaces.outputs, {k: flatdim(v) for k, v in spaces.leaves.items()}]
 
 
 def _stored_type(leaf: Any) -> type:

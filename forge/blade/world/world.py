@@ -57,20 +57,27 @@ class World:
     """Many survival worlds, stepped in one call. See `forge.blade.env.Env` for the methods.
 
     A world's map and luck depend on `seed` and its number alone, not on its companions. Worlds
-    that are `held_out` draw theirs from another stream, which training never uses.
+    that are `held_out` draw theirs from another stream, which training never uses. `maps` are the
+    contents of `config.maps`, for a machine that lacks the files.
     """
 
     state: State
 
     def __init__(
-        self, config: WorldConfig, worlds: range, seed: int = 0, *, held_out: bool = False
+        self,
+        config: WorldConfig,
+        worlds: range,
+        seed: int = 0,
+        *,
+        held_out: bool = False,
+        maps: Sequence[np.ndarray] = (),
     ) -> None:
         self.config = config
         self.worlds = worlds
         self.action_sizes: tuple[int, ...] = action_sizes(config)
         self.seats, self.births = config.agents, config.births
         self.observation_space, self.action_space = agent_spaces(config)
-        self._seed = seed
+        self._seed, self._maps = seed, maps
         self._stream = "held-out world" if held_out else "world"
         numbers = {name: getattr(config, name) for name in Rules._fields if name != "radius"}
         self._rules = Rules(**numbers, radius=config.view // 2)
@@ -84,7 +91,7 @@ class World:
 
     def reset(self, maps: Sequence[np.ndarray] = ()) -> None:
         """Start anew, on `maps` in turn if they are given."""
-        maps = maps or read_maps(self.config)
+        maps = maps or self._maps or read_maps(self.config)
         seeds = [
             generator(self._seed, self._stream, w).integers(2**63, size=2) for w in self.worlds
         ]

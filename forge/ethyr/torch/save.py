@@ -60,7 +60,7 @@ class Saver:
         self.damage: list[str] = []
         """What was wrong with the checkpoints that `load` passed over."""
         self._sum = self._weight = 0.0
-        self._stale = 0
+        self._stale, self._outdated = 0, False
         self._snapshots = Snapshots(self.latest_path, snapshots)
         self._owns_files = False
         self._best_on_disk: int | None = None
@@ -112,13 +112,18 @@ class Saver:
             self._sum = self.smoothing * self._sum + weight * float(reward)
             self._weight = self.smoothing * self._weight + weight
             # A lagging average can still rise in an epoch that was worse than it.
-            if min(self.score, reward) > self.best:
+            if self._outdated or min(self.score, reward) > self.best:
                 self.best_snapshot = {**measured, "epoch": self.epoch, "score": self.score}
-                self._stale = 0
+                self._stale, self._outdated = 0, False
         reset = self._stale >= self.resetTol
         if reset:
             self._stale = 0
         return reset
+
+    def forget_scores(self) -> None:
+        """Let the next score be the best, whatever it is. Until then, the old best stays."""
+        self._sum = self._weight = 0.0
+        self._stale, self._outdated = 0, True
 
     def write(
         self,
@@ -137,6 +142,7 @@ class Saver:
         if self._latest_on_disk is not None:
             self._snapshots.keep_latest(self._latest_on_disk)
         tracking = {"sum": self._sum, "weight": self._weight, "stale": self._stale, "best": best}
+        tracking["outdated"] = self._outdated
         latest = {**self.snapshot(params, opt), "epoch": self.epoch, "saver": tracking}
         latest |= {"about": self.about, "extra": checkpoint.mark_tensors(extra or {})}
         checkpoint.write(self.latest_path, latest)
@@ -163,7 +169,7 @@ class Saver:
         self.epoch, self.extra = latest["epoch"], checkpoint.with_arrays(latest["extra"])
         self._sum, self._weight = tracking["sum"], tracking["weight"]
         self._stale = 0 if best else tracking["stale"]
-        self.best_snapshot = tracking["best"]
+        self.best_snapshot, self._outdated = tracking["best"], tracking.get("outdated", False)
         self._best_on_disk = on_disk["epoch"] if on_disk else None
         self._owns_files = True
         return epoch

@@ -26,6 +26,8 @@ class Algorithm(ABC):
     """The kind of God that it needs."""
     ranks_members = False
     """Whether it compares members, so that there must be several, in the same roles."""
+    allows_staleness = False
+    """Whether it only collects and learns, so that it can go on without a slow worker."""
 
     def __init__(self, pantheon: Pantheon, workers: Workers) -> None:
         self.pantheon, self.workers, self.config = pantheon, workers, pantheon.config
@@ -39,6 +41,10 @@ class Algorithm(ABC):
             raise InputError(
                 f"{config.algo.name} needs 2 members or more, and NPOP is 1. Give --members, or "
                 "start from a recipe such as cartpole-es."
+            )
+        if config.run.staleness and not cls.allows_staleness:
+            raise InputError(
+                f"run.staleness is for pg and ppo. {config.algo.name} needs it to be 0."
             )
         if cls.ranks_members and config.env.assign == "team":
             raise InputError(
@@ -92,6 +98,8 @@ class Algorithm(ABC):
 
 class Watch(Algorithm):
     """Plays without learning."""
+
+    allows_staleness = True
 
     def update(self) -> None:
         self.collect(None)

@@ -8,6 +8,8 @@ from forge.trinity.algorithms.base import Algorithm
 
 
 class PolicyGradient(Algorithm):
+    allows_staleness = True
+
     def update(self) -> None:
         algo, own = self.config.algo, self.net.ancestry.setting
         objective = Objective(math.inf, algo.value_weight, own("entropy"))

@@ -6,6 +6,8 @@ from forge.trinity.algorithms.base import Algorithm
 
 
 class PPO(Algorithm):
+    allows_staleness = True
+
     def update(self) -> None:
         algo, own = self.config.algo, self.net.ancestry.setting
         objective = Objective(algo.clip, algo.value_weight, own("entropy"))

@@ -1,0 +1,108 @@
+"""Whole runs on every backend, and on a cluster that loses a node."""
+
+import pytest
+
+import forge
+from forge import InputError
+from forge.trinity import Pantheon, Trinity, smith
+from tests import clusters
+from tests.helpers import assert_same_run, resume, small_config, train_small
+
+
+@pytest.fixture(scope="module")
+def inline(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inline") / "run"
+    return train_small(folder, 6, run__workers=2, run__backend="inline")
+
+
+@pytest.mark.slow
+def test_the_same_seed_gives_the_same_run_on_every_backend(inline, tmp_path):
+    train_small(tmp_path, 3, run__workers=2, run__backend="process")
+    assert_same_run(resume(tmp_path, updates=6, backend="ray"), inline)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spare", [True, False], ids=["another joins", "none joins"])
+def test_a_cluster_that_loses_a_node_finishes(inline, tmp_path, spare):
+    with clusters.running({"num_cpus": 1}, {"num_cpus": 1}) as nodes:
+
+        def lose_a_node(row):
+            if row["update"] == 3 and not lost:
+                lost.append(nodes.kill_last())
+                if spare:
+                    nodes.add()
+
+        lost = []
+        changes = {"run__workers": 2, "run__updates": 6, "checkpoint__seconds": 0}
+        smith.Native(small_config(tmp_path, run__ray_address=nodes.address, **changes)).run(
+            lose_a_node
+        )
+    run = forge.load_run(tmp_path)
+    assert run.updates["update"].tolist() == [1, 2, 3, 4, 5, 6]
+    assert nodes.address not in (tmp_path / "config.toml").read_text()
+    if spare:
+        assert run.events.kind.tolist() == ["worker replaced"]
+        assert_same_run(run, inline)
+    else:
+        assert run.events.kind.tolist() == ["worker replaced", "fewer workers", "inexact"]
+
+
+@pytest.mark.slow
+def test_workers_need_none_of_the_trainers_files(ray_address, tmp_path, monkeypatch):
+    own = tmp_path / "own"
+    (own / "far_away").mkdir(parents=True)
+    (own / "far_away" / "__init__.py").write_text("")
+    (own / "far_away" / "late.py").write_text("MARK = 7")
+    (own / "far_away" / "gods.py").write_text(
+        "from forge.trinity import God\n"
+        "class Marking(God):\n"
+        "    def cull(self):\n"
+        "        from .late import MARK\n"
+        "        lives = super().cull()\n"
+        "        return lives | {'mark': lives['member'] * 0 + MARK}\n"
+    )
+    (tmp_path / "map.txt").write_text("LLLLL\nL...L\nL.F.L\nL...L\nLLLLL\n")
+    monkeypatch.syspath_prepend(own)  # The cluster's processes do not search it.
+    from far_away.gods import Marking
+
+    class LosesTheMap(Pantheon):
+        def begin(self):
+            (tmp_path / "map.txt").unlink()
+            super().begin()
+
+    changes = {"world__maps": [tmp_path / "map.txt"], "world__border": 1}
+    config = small_config(tmp_path / "run", **changes)
+    trinity = Trinity(LosesTheMap, Marking)
+    run = forge.train(config, updates=2, ray_address=ray_address, trinity=trinity, progress=False)
+    assert set(run.lives.mark) == {7} and run.lives.explored.max() <= 10
+
+
+@pytest.mark.slow
+def test_a_refused_request_leaves_the_folder_as_it_was(ray_address, tmp_path):
+    with pytest.raises(InputError, match="room for 4"):
+        train_small(tmp_path / "new", run__workers=5, run__worlds=5, run__ray_address=ray_address)
+    assert len(train_small(tmp_path / "new", 1).updates) == 1
+
+    old = train_small(tmp_path / "old", 1, run__worlds=5).path
+    config = (old / "config.toml").read_text()
+    with pytest.raises(InputError, match="room for 4"):
+        resume(old, updates=2, workers=5, ray_address=ray_address)
+    assert (old / "config.toml").read_text() == config
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"run__backend": "process", "run__ray_address": "auto"}, "for the backend ray"),
+        ({"run__backend": "ray", "run__device": "cuda:1"}, "Ray chooses each worker's GPU"),
+    ],
+)
+def test_settings_that_contradict_ray_are_refused(tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        train_small(tmp_path, **changes)
+
+
+def test_a_stored_run_cannot_name_a_cluster(trained):
+    config = trained / "config.toml"
+    config.write_text(config.read_text().replace("[run]", '[run]\nray_address = "not an address"'))
+    assert len(resume(trained, updates=13).updates) == 13

@@ -1,0 +1,132 @@
+"""Fixed opponents in training, and the best by a game against them."""
+
+import numpy as np
+import pytest
+import torch
+
+import forge
+from forge import InputError
+from forge.trinity import God, Sword, Trinity, load_config, smith
+from forge.trinity.arena import Game
+from forge.trinity.judge import Judge
+from forge.trinity.pantheon import Model
+from tests.helpers import assert_same_run, resume, saved, small_config, train_small
+from tests.toys import Cue, Teams, train_toy
+
+POOL = {"opponents__share": 0.5, "opponents__snapshots": 2, "opponents__interval": 1}
+GAMES = {"evaluation__interval": 5, "evaluation__worlds": 2, "evaluation__ticks": 60}
+
+
+def test_opponents_get_their_share_of_births_and_stay_out_of_the_log(tmp_path):
+    born = []
+
+    class Watching(God):
+        def cull(self):
+            born.extend(self.env.member[(self.env.state.agents["age"] == 1).ravel()])
+            assert ((self.env.member >= 0).reshape(len(self.caps), -1).sum(1) <= self.caps).all()
+            return super().cull()
+
+    changes = {"opponents__scripted": ["still", "Forager"], "opponents__share": 0.25}
+    changes |= {"world__random_cap": True, "run__worlds": 16}
+    run = train_small(tmp_path, 30, Trinity(god=Watching), **changes)
+    born = np.array([member for member in born if member >= 0])
+    assert np.mean(born >= 3) == pytest.approx(0.25, abs=0.06)
+    assert len(set(born[born >= 3])) == 4  # Two scripts, and snapshots of updates 0 and 25.
+    assert set(run.lives.member) == set(run.living.member) == {0, 1, 2}
+    assert run.lives.lifetime.sum() + run.living.age.sum() == run.updates.agent_steps.iloc[-1]
+    alone = forge.evaluate(run, ticks=2, trinity=Trinity(god=Watching))
+    assert alone["agent_steps"] == alone["worlds"]  # Every world's firstborn is a member.
+
+
+def test_a_snapshot_keeps_its_weights_for_as_long_as_it_has_an_agent(tmp_path):
+    frozen, sizes, history = {}, [], []
+
+    class Checking(Sword):
+        def meet(self, pool):
+            if frozen:
+                assert {m for m in self.members_alive() if m >= 3} <= set(pool.numbers)
+            for number, weights in zip(pool.numbers, pool.weights, strict=True):
+                assert (frozen.setdefault(number, weights.copy()) == weights).all()
+            sizes.append(len(pool.numbers))
+            super().meet(pool)
+
+        def collect(self, weights, *args):
+            history.append(weights.clone())
+            super().collect(weights, *args)
+
+    train_small(tmp_path, 24, Trinity(sword=Checking), **POOL)
+    assert len(frozen) == 25 and 2 < max(sizes) < 15
+    for update, (weights, population) in enumerate(zip(frozen.values(), history, strict=False)):
+        assert (weights == population[update % 3].numpy()).all()
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_the_pool_and_the_games_survive_a_resume(tmp_path, recurrent):
+    changes = POOL | GAMES | {"opponents__scripted": "fighter", "network__recurrent": recurrent}
+    changes |= {"evaluation__ticks": 20, "network__hidden": 32}
+    train_small(tmp_path / "broken", 3, **changes)
+    whole = train_small(tmp_path / "whole", 6, **changes)
+    assert_same_run(resume(tmp_path / "broken", updates=6), whole)
+    assert len(saved(whole)["extra"]["runner"]["pool"][0]) > 2
+
+
+def test_opponents_can_be_changed_or_dropped_on_a_resume(tmp_path):
+    train_small(tmp_path, 3, **POOL)
+    for update, changes in enumerate([POOL | {"opponents__scripted": "still"}, {}], 4):
+        smith.Native(small_config(tmp_path, LOAD=True, run__updates=update, **changes)).run()
+    assert forge.load_run(tmp_path).events.kind.tolist() == ["inexact"] * 2
+
+
+@pytest.mark.parametrize("algo", ["ppo", "ga"])
+def test_opponents_take_seats_in_pettingzoo(tmp_path, algo):
+    settings = {"opponents": {"share": 0.5, "scripted": "random"}, "run.worlds": 32}
+    settings |= {"evaluation": {"interval": 2, "opponents": "random"}, "ga.elites": 1}
+    run = train_toy(tmp_path, Teams, 4, settings, algo=algo)
+    assert len(run.lives) / (4 * 32 * 3) == pytest.approx(0.5, abs=0.1)
+    assert 3 <= forge.status(run)["best_score"] <= 6  # An agent earns 1 a tick, for 3 to 6 ticks.
+
+
+def test_combat_takes_the_best_from_games_against_scripts(tmp_path):
+    assert load_config("combat").evaluation.interval and not load_config().evaluation.interval
+    run = train_small(tmp_path, 11, **GAMES)
+    games = run.updates.set_index("update").evaluation.dropna()
+    assert games.index.tolist() == [1, 2, 4, 5, 10] and games.nunique() > 1
+    status = forge.status(run)
+    assert (status["best_update"], status["best_score"]) == (games.idxmax(), games.max())
+    again = Judge(Model(small_config(tmp_path, BEST=True, **GAMES))).score()
+    assert again == games.max()
+
+
+def test_the_games_leave_training_and_its_clock_alone(tmp_path, unbroken, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("time.perf_counter", lambda: clock.append(clock[-1] + 1e-3) or clock[-1])
+    play = Game.play
+    monkeypatch.setattr(Game, "play", lambda *args: clock.append(clock[-1] + 99) or play(*args))
+    run = train_small(tmp_path, 12, **GAMES)
+    assert torch.equal(saved(run)["params"], saved(unbroken)["params"])
+    assert clock[-1] > 99 > forge.status(run)["train_seconds"]
+
+
+def test_a_best_by_another_standard_does_not_stand(trained):
+    games = GAMES | {"evaluation__ticks": 3}
+    assert forge.status(trained)["best_score"] > 3
+    smith.Native(small_config(trained, LOAD=True, run__updates=13, **games)).run()
+    assert forge.status(trained)["best_update"] == 13 and forge.status(trained)["best_score"] <= 6
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        (None, {"opponents": {"share": 0.1, "scripted": "foragr"}}, "Did you mean 'forager'"),
+        (None, {"opponents": {"share": 0.1, "snapshots": 0}}, "needs opponents.scripted or"),
+        (None, {"opponents.scripted": "still"}, "does nothing while opponents.share is 0"),
+        (Teams, {"evaluation.opponents": "fighter"}, "plays the survival world only"),
+        (Cue, {"opponents.share": 0.5}, "no place for opponents"),
+    ],
+)
+def test_impossible_opponents_are_refused_before_anything_is_written(
+    tmp_path, env, settings, message
+):
+    with pytest.raises(InputError, match=message):
+        train_toy(tmp_path / "run", env, settings=settings)
+    assert not (tmp_path / "run").exists()
