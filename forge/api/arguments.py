@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forge.core.errors import InputError
+from forge.core.files import PathLike
 from forge.core.settings import to_number
 
 if TYPE_CHECKING:
@@ -23,6 +26,17 @@ def flat(settings: Mapping[str, Any] | None) -> dict[str, Any]:
     from forge.trinity.config import flatten
 
     return dict(flatten(settings or {}))
+
+
+def output_file(name: PathLike) -> Path:
+    """A path that can be written. It is better to find out before the work than after it."""
+    path = Path(name).expanduser()
+    folder = next(parent for parent in path.absolute().parents or [path] if parent.exists())
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder.")
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write in.")
+    return path
 
 
 def count(name: str, value: Any) -> int | None:

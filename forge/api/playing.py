@@ -7,17 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from forge.api.arguments import Assign, OwnCode, count, with_given
-from forge.core.errors import InputError, unknown
-from forge.core.files import PathLike
+from forge.api.arguments import Assign, OwnCode, count, output_file, with_given
+from forge.core.errors import InputError
+from forge.core.files import PathLike, publish
 from forge.core.settings import to_number
 
 if TYPE_CHECKING:
     from forge.blade.scripted import Script
     from forge.trinity import Config, Trinity
     from forge.trinity.actor import Actor
-
-_SCRIPTED = "scripted:"
 
 
 def evaluate(
@@ -57,6 +55,55 @@ def evaluate(
     )
 
 
+def tournament(
+    *entries: PathLike | Sequence[PathLike],
+    agents: int | None = None,
+    ticks: int | None = None,
+    worlds: int | None = None,
+    seed: int = 0,
+    best: bool = False,
+    csv: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    env: OwnCode = None,
+    network: OwnCode | Sequence[OwnCode] = None,
+    assign: Assign = None,
+) -> dict[str, Any]:
+    """Play runs, checkpoint files and `"scripted:NAME"` against each other, with equal births.
+
+    Returns `entries`, each with its `name`, `score`, 95% `interval` and `rating`, and
+    `head_to_head`: the share of `worlds` in which a row's entry outscored a column's. `agents`
+    is a survival world's cap. `network` may be a list, if entries have different ones of your own.
+    """
+    from forge.trinity import tournaments
+    from forge.trinity.config import SURVIVAL
+    from forge.trinity.entries import common_ground, open_entry
+
+    names = [name for entry in entries for name in _as_list(entry)]
+    if wrong := [name for name in names if not isinstance(name, str | os.PathLike)]:
+        raise InputError(
+            f"An entry is a run, a checkpoint file or scripted:NAME, not {wrong[0]!r}."
+        )
+    if len(names) < 2:
+        raise InputError("A tournament needs two entries or more. To score one, use `forge eval`.")
+    ticks, worlds = count("ticks", ticks), count("worlds", worlds)
+    out = None if csv is None else output_file(csv)
+    opened = [open_entry(os.fspath(name), best) for name in names]
+    config = common_ground(opened, settings or {}, env)
+    if agents is not None and config.env.id.lower() != SURVIVAL:
+        raise InputError(f"agents is the survival world's cap. Give {config.env.id} env.kwargs.")
+    config = with_given(config, {"run.seed": seed, "world.agents": count("agents", agents)})
+    result = tournaments.play(
+        config, opened, worlds=worlds, ticks=ticks, networks=_as_list(network), assign=assign
+    )
+    if out:
+        publish(out, tournaments.as_csv(result))
+    return result
+
+
+def _as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+
+
 def load_policy(
     run: PathLike,
     member: int = 0,
@@ -67,10 +114,10 @@ def load_policy(
     seed: int = 0,
 ) -> Actor:
     """One member of a run, or of a checkpoint file, as a function from observation to action."""
-    from forge.trinity import actor
+    from forge.trinity import actor, stored
 
     member = to_number("member", member, int)
-    return actor.load(Path(run).expanduser(), member, best, network, greedy, seed)
+    return actor.Actor(stored.read(Path(run).expanduser(), best), member, network, greedy, seed)
 
 
 def open_for_play(
@@ -85,15 +132,13 @@ def open_for_play(
     assign: Assign,
 ) -> tuple[Config, Script | None]:
     """The config that loads a run's weights; or, for `"scripted:NAME"`, a config and the script."""
-    from forge.blade.scripted import SCRIPTS
+    from forge.blade.scripted import SCRIPTED, SCRIPTS, script_name
     from forge.trinity import folder, load_config
     from forge.trinity.config import SURVIVAL
 
     script = None
-    if isinstance(run, str) and run.lower().startswith(_SCRIPTED):
-        if (script := SCRIPTS.get(run[len(_SCRIPTED) :].lower())) is None:
-            raise unknown("scripted agent", run[len(_SCRIPTED) :], SCRIPTS)
-        config = load_config()
+    if isinstance(run, str) and run.lower().startswith(SCRIPTED):
+        config, script = load_config(), SCRIPTS[script_name(run)]
     else:
         config = folder.open_config(run).updated({"LOAD": True, "BEST": best})
     if maps is not None and not isinstance(maps, str | os.PathLike):

@@ -9,6 +9,7 @@ import click
 
 import forge
 from forge.cli import options
+from forge.cli.standings import standings
 from forge.core.errors import ForgeError, InputError
 
 
@@ -74,6 +75,26 @@ def status(run: str, as_json: bool) -> None:
 def evaluate(run: str, as_json: bool, **flags: Any) -> None:
     """Score a run's members together. DIR may also be scripted:NAME."""
     _show(forge.evaluate(run, **flags), as_json)
+
+
+@main.command()
+@click.argument("entries", nargs=-1, required=True, metavar="ENTRY...")
+@click.option("--agents", metavar="N", help="A world's cap. Default: the entries' largest.")
+@click.option("--ticks", metavar="N", help="Ticks that a world lasts. Default: 1000.")
+@click.option("--worlds", metavar="N", help="Default: 16 survival worlds, or else 64 episodes.")
+@click.option("--seed", default="0", metavar="N", help="The seed of the maps and the luck.")
+@options.best
+@click.option("--csv", metavar="FILE", help="Also write the result there.")
+@options.settings
+@options.env
+@click.option(
+    "--network", multiple=True, metavar="MODULE:CALLABLE", help="An entry's own. May be repeated."
+)
+@options.as_json
+def tournament(entries: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Compare runs, checkpoint files and scripted:NAME in shared, unseen worlds."""
+    result = forge.tournament(*entries, **flags)
+    click.echo(json.dumps(result) if as_json else standings(result))
 
 
 def _show(result: Mapping[str, Any], as_json: bool) -> None:

@@ -1,0 +1,26 @@
+"""A tournament's result as a table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def standings(result: Mapping[str, Any]) -> str:
+    entries, wins = result["entries"], result["head_to_head"]
+    ranked = sorted(range(len(entries)), key=lambda index: -entries[index]["score"])
+    places = [str(place + 1) for place in range(len(entries))]
+    rows = [["", "entry", "score", "95% interval", "rating", *(f"vs {p}" for p in places)]]
+    for place, index in zip(places, ranked, strict=True):
+        entry = entries[index]
+        interval = "{:,.1f} to {:,.1f}".format(*entry["interval"])
+        shares = ["" if other == index else f"{wins[index][other]:.0%}" for other in ranked]
+        score, rating = f"{entry['score']:,.1f}", f"{entry['rating']:.1f}"
+        rows.append([place, entry["name"], score, interval, rating, *shares])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligns = [">", "<", *">" * (len(widths) - 2)]
+    lines = ["  ".join(map("{:{}{}}".format, row, aligns, widths)).rstrip() for row in rows]
+    combat = {True: ", with combat", False: ", without combat", None: ""}[result["combat"]]
+    footing = (
+        f"{result['env']}{combat}: {result['worlds']} worlds of up to {result['agents']} agents "
+        f"and {result['ticks']:,} ticks. `vs` is the share of worlds won."
+    )
+    return "\n".join([*lines, "", footing])

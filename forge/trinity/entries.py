@@ -1,0 +1,105 @@
+"""A tournament's entries, and the one environment that they can all play in."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from forge.blade.scripted import SCRIPTED, script_name
+from forge.core.errors import InputError
+from forge.core.imports import name_of
+from forge.trinity import stored
+from forge.trinity.config import KWARGS, Config, flatten
+from forge.trinity.players import Frozen, Player, Scripted
+from forge.trinity.task import Task
+
+logger = logging.getLogger(__name__)
+
+_SETTABLE = ("world.", KWARGS, "env.slots", "env.vector")
+_SHAPE_SPACES = ("world.view", "world.agents_seen")
+_MOST_OF_ALL = ("world.agents", "world.combat")
+_NOT_RULES = ("world.maps", "world.random_cap")
+
+
+class Entry(NamedTuple):
+    """A script's name, or else trained weights."""
+
+    name: str
+    source: str | stored.Stored
+
+    def player(self, task: Task, networks: Sequence[Any], assign: Any) -> Player:
+        if isinstance(self.source, str):
+            return Scripted(task, self.source)
+        config = self.source.config
+        if config.env.assign == "own" and assign is None:
+            raise InputError("It assigns members by your own function. Pass it, with assign=.")
+        own, moments = self.source.opened(
+            _network_for(config, networks), assign if config.env.assign == "own" else None
+        )
+        if own.spaces.shapes() != task.spaces.shapes():
+            raise InputError(
+                f"Its spaces are incompatible with the tournament's: it has {own.spaces.shapes()},"
+                f" and the tournament {task.spaces.shapes()}."
+            )
+        if "sword" in self.source.classes:
+            logger.warning("%s plays by its network alone, without your own Sword.", self.name)
+        player = Frozen(own, task.config.run.worlds * task.seats)
+        player.load(self.source.weights, moments)
+        return player
+
+
+def open_entry(name: str, best: bool) -> Entry:
+    if name.lower().startswith(SCRIPTED):
+        return Entry(name, script_name(name))
+    if not (name and (path := Path(name).expanduser()).exists()):
+        raise InputError(f"The entry {name!r} is not a run, a checkpoint file or {SCRIPTED}NAME.")
+    return Entry(name, stored.read(path, best))
+
+
+def _network_for(config: Config, given: Sequence[Any]) -> Any:
+    """With several to choose from, the one that has the name that the run recorded."""
+    if config.network.id == "auto":
+        return None
+    names = [network if isinstance(network, str) else name_of(network) for network in given]
+    if config.network.id in names:
+        return given[names.index(config.network.id)]
+    return given[0] if len(given) == 1 else None
+
+
+def common_ground(entries: Sequence[Entry], settings: Mapping[str, Any], env: Any) -> Config:
+    """The rules that the entries trained under. Where they differ, `settings` must decide."""
+    chosen = [name.strip().lower().replace("-", "_") for name, _ in flatten(settings)]
+    Config().updated(settings)  # It names a misspelt setting.
+    for name in chosen:
+        if not name.startswith(_SETTABLE):
+            raise InputError(f"{name} has no effect on a tournament. Set `world` or `env.kwargs`.")
+    chosen += ["env.id", KWARGS] if env else []
+    trained = {
+        entry.name: entry.source.config.flat()
+        for entry in entries
+        if isinstance(entry.source, stored.Stored)
+    }
+    rules: dict[str, Any] = {}
+    for name in Config().flat() if trained else ():
+        values = [own[name] for own in trained.values()]
+        if not name.startswith((*_SETTABLE, "env.id")) or name in _NOT_RULES:
+            continue
+        if name in _MOST_OF_ALL:
+            rules[name] = max(values)
+        elif all(value == values[0] for value in values):
+            rules[name] = values[0]
+        elif not any(choice == name or choice.startswith(f"{name}.") for choice in chosen):
+            raise _disagreement(name, dict(zip(trained, values, strict=True)))
+    if not trained and not env and any(entry.source == "fighter" for entry in entries):
+        rules["world.combat"] = True
+    return Config(TEST=True).updated(rules).updated(settings).from_a_stranger().using(env)
+
+
+def _disagreement(setting: str, values: Mapping[str, Any]) -> InputError:
+    found = ", ".join(f"{value} for {name}" for name, value in values.items())
+    if setting in (*_SHAPE_SPACES, "env.id"):
+        return InputError(f"The entries have incompatible spaces: {setting} is {found}.")
+    return InputError(
+        f"The entries trained under different rules: {setting} is {found}. "
+        f"Choose the tournament's with --set {setting}=VALUE."
+    )
