@@ -11,9 +11,10 @@ from forge.core.errors import InputError
 from forge.core.seeds import generator
 from forge.ethyr.normaliser import empty_moments
 from forge.ethyr.torch import device, evolve, save
-from forge.ethyr.torch.optim import ManualAdam, ManualOptimizer, ManualSGD
+from forge.ethyr.torch.optim import ManualOptimizer
 from forge.ethyr.torch.param import getParameters
 from forge.ethyr.torch.server import Gradients, ParameterServer
+from forge.ethyr.torch.table import Table
 from forge.trinity.ancestry import Ancestry
 from forge.trinity.config import Config
 from forge.trinity.folder import check_rules
@@ -59,6 +60,11 @@ class Model:
             raise InputError("A Model with TEST=True has no optimiser, and cannot be stepped.")
         return self._server
 
+    @property
+    def table(self) -> Table:
+        """The server's table `population`, which holds `params` itself."""
+        return self.server["population"]
+
     def initModel(self) -> np.ndarray:
         """One fresh row."""
         return getParameters(self.task.make_network(int(self.rng.integers(2**63))))
@@ -85,17 +91,15 @@ class Model:
         self.saver.optional = set(self.saver.companions)
         if self.task.normalised or self.task.scales_rewards:
             self.saver.companions["normaliser"] = torch.from_numpy(self.moments)
-        self.opt = None if config.TEST else self._optimiser()
-        clip = config.optim.clip
-        self._server = ParameterServer(self.params, self.opt, clip) if self.opt else None
+        self._server = None if config.TEST else ParameterServer({"population": self._table()})
+        self.opt = None if config.TEST else self.table.opt
         self._measured: save.Snapshot | None = None
 
-    def _optimiser(self) -> ManualOptimizer:
+    def _table(self) -> Table:
         optim = self.config.optim
-        if optim.name == "sgd":
-            return ManualSGD([self.params], optim.lr, optim.momentum, optim.weight_decay)
-        betas = optim.momentum, 0.999
-        return ManualAdam([self.params], optim.lr, betas, weight_decay=optim.weight_decay)
+        updater = "momentum" if optim.name == "sgd" else "adam"
+        settings = {"lr": optim.lr, "mom": optim.momentum, "weight_decay": optim.weight_decay}
+        return Table(self.params, updater, settings, clip=optim.clip, population=True)
 
     def stepOpt(self, gradDicts: Sequence[Mapping[int, Any] | None]) -> None:
         """Average a `{member: gradient}` from each worker, clip, and step those members."""
@@ -103,23 +107,23 @@ class Model:
 
     def average(self, gradDicts: Sequence[Any], samples: Sequence[Any] | None = None) -> Gradients:
         """The first half of `stepOpt`. It checks everything, and changes nothing."""
-        return self.server.average(gradDicts, samples)
+        return self.table.average(gradDicts, samples)
 
     def apply(self, mean: Gradients) -> None:
         """The second half of `stepOpt`, for gradients that the server has averaged."""
         # An update's score was earned by the weights that it began with.
         self._measured = self._measured or self.saver.snapshot(self.params, self.opt)
         optim, rate = self.config.optim, self.ancestry.setting("lr")
-        settings = self.server.opt.param_groups[0]
+        settings = self.table.opt.param_groups[0]
         if optim.anneal_updates or np.ndim(rate) or np.ndim(settings["lr"]):
             done = min(self.saver.epoch / (optim.anneal_updates or np.inf), 1)
             settings["lr"] = rate * (1 - done * (1 - optim.anneal_to))
-        self.server.step(mean)
+        self.table.step(mean)
 
     def statistics(self) -> dict[str, float]:
         """Of the optimiser's steps since the last call."""
-        rate = float(np.mean(self.server.opt.param_groups[0]["lr"]))
-        return {**self.server.statistics(), "lr": rate}
+        rate = float(np.mean(self.table.opt.param_groups[0]["lr"]))
+        return {**self.table.statistics(), "lr": rate}
 
     def breed(
         self,
@@ -139,12 +143,12 @@ class Model:
         brood = self.ancestry.checked(parents, children, mates, sigma, traits or {})
         if not len(brood.children):
             return
-        weights = self.server.params[brood.parents]
+        weights = self.table.params[brood.parents]
         if (mated := np.flatnonzero(brood.mates >= 0)).size:
-            others = self.server.params[brood.mates[mated]]
+            others = self.table.params[brood.mates[mated]]
             weights[mated] = evolve.cross(weights[mated], others, self.rng)
-        self.server.copy_rows(brood.parents, brood.children)
-        self.server.set_rows(brood.children, evolve.mutate(weights, sigma, self.rng))
+        self.table.copy_rows(brood.parents, brood.children)
+        self.table.set_rows(brood.children, evolve.mutate(weights, sigma, self.rng))
         self.moments[brood.children] = self.moments[brood.parents]
         self.ancestry.add(brood)
 

@@ -32,7 +32,15 @@ def write(path: Path, contents: Mapping[str, Any]) -> None:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """The contents, on the CPU. No code in the file is run."""
+    """A population's checkpoint."""
+    contents = read_any(path)
+    if not isinstance(contents.get("params"), torch.Tensor):
+        raise DamagedFileError(f"{path} holds no weights.")
+    return contents
+
+
+def read_any(path: Path) -> dict[str, Any]:
+    """What `write` was given, on the CPU. No code in the file is run."""
     data = path.read_bytes()
     try:
         _verify(data)
@@ -46,8 +54,6 @@ def read(path: Path) -> dict[str, Any]:
     if not isinstance(contents, dict) or "format_version" not in contents:
         raise DamagedFileError(f"{path} is not a Forge checkpoint.")
     check_version(f"The checkpoint {path}", contents["format_version"], FORMAT_VERSION)
-    if not isinstance(contents.get("params"), torch.Tensor):
-        raise DamagedFileError(f"{path} holds no weights.")
     return contents
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from forge.core.errors import InputError
+from forge.core.errors import InputError, unknown
 
 Rows = Sequence[int] | np.ndarray | torch.Tensor
 State = dict[str, torch.Tensor]
@@ -35,9 +35,17 @@ class ManualOptimizer:
         return self.param_groups[0]["params"][0].detach()
 
     @torch.no_grad()
-    def step(self, grads: torch.Tensor | np.ndarray, rows: Rows | None = None) -> None:
-        """Step by `grads[P, D]`. With `rows` (indices or a mask), the others stay bit-identical."""
+    def step(
+        self, grads: torch.Tensor | np.ndarray, rows: Rows | None = None, **overrides: Any
+    ) -> None:
+        """Step by `grads[P, D]`. With `rows` (indices or a mask), the others stay bit-identical.
+
+        `overrides` replace settings for this step alone.
+        """
         weights, settings = self._weights, self.param_groups[0]
+        for name in overrides.keys() - settings.keys():
+            raise unknown("setting", name, settings.keys() - {"params"})
+        settings = settings | overrides
         grads = torch.as_tensor(grads, dtype=weights.dtype, device=weights.device)
         if grads.shape != weights.shape:
             raise InputError(
@@ -47,7 +55,7 @@ class ManualOptimizer:
         if settings["weight_decay"]:
             grads = grads.add(weights, alpha=settings["weight_decay"])
         if np.ndim(settings["lr"]):
-            settings = {**settings, "lr": _rate_column(settings["lr"], weights)}
+            settings["lr"] = _rate_column(settings["lr"], weights)
         index = None if rows is None else _row_index(rows, len(weights))
         if index is None or len(index) == len(weights):
             self._update(weights, grads, self.state, settings)

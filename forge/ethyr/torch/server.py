@@ -1,163 +1,158 @@
-"""The parameter server: the only code that changes a population's weights."""
+"""The parameter server: named tables, and the only code that changes their weights."""
 
-import numbers
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from forge.core.errors import ForgeError, InputError
-from forge.ethyr.torch.optim import ManualOptimizer
+from forge.core.errors import DamagedFileError, InputError, unknown
+from forge.core.files import PathLike
+from forge.ethyr.torch import checkpoint, values
+from forge.ethyr.torch.gradients import Gradients, NonFiniteError, first_non_finite_row
+from forge.ethyr.torch.table import Layout, Table
+from forge.ethyr.torch.updaters import Kind, Push
 
-Members = Sequence[int] | np.ndarray
-SampleCounts = Mapping[int, float] | Sequence[float] | np.ndarray
-
-
-class NonFiniteError(ForgeError, ValueError):
-    """Training has diverged: a gradient or a weight is NaN or infinite."""
-
-
-class Gradients(MutableMapping[int, torch.Tensor]):
-    """A worker's `{member: gradient}`, held densely so that nothing loops over members.
-
-    Member `m` is present when `samples[m]`, the count behind `rows[m]`, is above 0.
-    """
-
-    def __init__(self, rows: torch.Tensor, samples: np.ndarray) -> None:
-        self.rows, self.samples = rows, samples
-
-    def __getitem__(self, member: int) -> torch.Tensor:
-        if member not in range(len(self.samples)) or not self.samples[member]:
-            raise KeyError(member)
-        return self.rows[member]
-
-    def __setitem__(self, member: int, gradient: Any) -> None:
-        self.rows[member] = _as_row(member, gradient, self.rows)
-        self.samples[member] = self.samples[member] or 1
-
-    def __delitem__(self, member: int) -> None:
-        self[member].zero_()
-        self.samples[member] = 0
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(np.flatnonzero(self.samples).tolist())
-
-    def __len__(self) -> int:
-        return int(np.count_nonzero(self.samples))
+__all__ = ["Gradients", "NonFiniteError", "ParameterServer", "first_non_finite_row"]
 
 
 class ParameterServer:
-    """Checks, averages and clips the workers' gradients, and steps the rows that have any."""
+    """Tables by name. A call here takes effect at once; `launch` adds workers and their rounds.
 
-    def __init__(self, params: torch.Tensor, opt: ManualOptimizer, clip: float | None) -> None:
-        self.params, self.opt, self.clip = params.detach(), opt, clip
-        self._statistics: list[torch.Tensor] = []
+    A call that is refused changes nothing.
+    """
 
-    def average(
+    def __init__(self, tables: Mapping[str, Table] | None = None) -> None:
+        self._tables = dict(tables or {})
+
+    def __getitem__(self, name: str) -> Table:
+        if name in self:
+            return self._tables[name]
+        if not self._tables:
+            raise InputError(f"Unknown table {name!r}. None has been created.")
+        raise unknown("table", str(name), self._tables)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._tables
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tables)
+
+    def create(
         self,
-        pushes: Sequence[Mapping[int, Any] | None],
-        samples: Sequence[SampleCounts | None] | None = None,
-    ) -> Gradients:
-        """Each member's mean over the workers that sent one. It changes nothing.
+        name: str,
+        shape: int | Sequence[int] | None = None,
+        dtype: Any = None,
+        value: Any = None,
+        updater: str = "add",
+        *,
+        reduce: str = "mean",
+        **settings: Any,
+    ) -> None:
+        """A table that starts as a copy of `value`, or as zeros. One number fills `shape`."""
+        start = initial_value(name, shape, dtype, value)
+        with naming(name):
+            table = Table(start, updater, settings, reduce=reduce)
+        self.hold(name, table)
 
-        Workers are weighted by `samples`, else by the counts in their `Gradients`, else equally.
-        """
-        received = []
-        for worker, push in enumerate(pushes):
-            try:
-                received.append(
-                    self._checked({} if push is None else push, samples and samples[worker])
-                )
-            except (InputError, NonFiniteError) as error:
-                raise type(error)(f"Worker {worker}: {error}") from None
-        counts = sum((push.samples for push in received), np.zeros(len(self.params)))
-        mean = torch.zeros_like(self.params)
-        for push in received:
-            share = push.samples / np.where(counts > 0, counts, 1)
-            mean.addcmul_(push.rows, torch.from_numpy(share[:, None]).to(mean))
-        return Gradients(mean, counts)
+    def hold(self, name: str, table: Table) -> None:
+        if name in self:
+            raise InputError(f"Table {name!r} exists already.")
+        self._tables[name] = table
 
-    def step(self, mean: Gradients) -> None:
-        """Clip each element of `mean`, in place, and step."""
-        if not mean:
-            return
-        norms = torch.linalg.vector_norm(mean.rows, dim=1)
-        clipped = norms.new_zeros(())
-        if self.clip is not None and norms.max() > self.clip:  # No element exceeds its row's norm.
-            clipped = (mean.rows.abs() > self.clip).sum() / self.params.shape[1]
-            mean.rows.clamp_(-self.clip, self.clip)
-        self._statistics.append(torch.stack([norms.sum(), clipped]) / len(mean))
-        self.opt.step(mean.rows, rows=mean.samples > 0)
+    def pull(self, name: str, *, worker: int = 0) -> torch.Tensor:
+        """A copy of the table, on the CPU."""
+        self[name].updater.pulled(worker)
+        return self[name].value()
 
-    def statistics(self) -> dict[str, float]:
-        """Means over the steps since the last call: a member's norm, and the share clipped."""
-        steps, self._statistics = self._statistics, []
-        means = torch.stack(steps).mean(0).tolist() if steps else [np.nan, np.nan]
-        return dict(zip(("grad_norm", "grad_clipped"), means, strict=True))
+    def push(self, name: str, gradient: Any, *, worker: int = 0, **overrides: Any) -> None:
+        """Step down a gradient. `overrides` replace the updater's settings for this call."""
+        self.apply(name, [self.checked(name, worker, "gradient", gradient, overrides)])
 
-    def copy_rows(self, sources: Members, targets: Members) -> None:
-        """Give each target the weights and optimiser state that its source has now."""
-        for member in (*sources, *targets):
-            _check_member(member, len(self.params))
-        for table in (self.params, *self.opt.state.values()):
-            table[list(targets)] = table[list(sources)]
+    def add(self, name: str, delta: Any, *, worker: int = 0, **overrides: Any) -> None:
+        """Hand the updater a change: new minus old."""
+        self.apply(name, [self.checked(name, worker, "delta", delta, overrides)])
 
-    def set_rows(self, targets: Members, weights: torch.Tensor) -> None:
-        """Give each target its row of `weights`. Its optimiser state stays."""
-        if (row := first_non_finite_row(weights)) is not None:
-            raise NonFiniteError(f"The new weights of member {targets[row]} are not finite.")
-        self.params[list(targets)] = weights
+    def checked(
+        self, name: str, worker: int, kind: Kind, given: Any, overrides: Mapping[str, Any]
+    ) -> Push:
+        """The first half of `push` and `add`. It checks everything, and changes nothing."""
+        table = self[name]
+        with naming(name):
+            return table.checked(worker, kind, given, overrides)
 
-    def _checked(self, push: Mapping[int, Any], samples: Any) -> Gradients:
-        if not isinstance(push, Mapping):
-            raise InputError(f"expected {{member: gradient}}, not {type(push).__name__}.")
-        if isinstance(push, Gradients) and push.rows.shape == self.params.shape:
-            dense = Gradients(push.rows.to(self.params), push.samples)
-        else:
-            dense = Gradients(torch.zeros_like(self.params), np.zeros(len(self.params)))
-            dense.update(push)
-        if samples is not None:
-            dense.samples = _as_counts(samples, dense)
-        if (member := first_non_finite_row(dense.rows)) is not None:
-            raise NonFiniteError(f"the gradient of member {member} is not finite.")
-        return dense
+    def apply(self, name: str, pushes: Sequence[Push]) -> None:
+        """The second half: one step, by the mean or sum of a round's pushes."""
+        table = self[name]
+        with naming(name):
+            table.apply(pushes)
 
+    def check_layout(self, name: str, layout: Layout, source: str) -> None:
+        if name in self and self[name].layout != layout:
+            raise InputError(f"Table {name!r} is {self[name].layout}, but {source} has {layout}.")
 
-def first_non_finite_row(rows: torch.Tensor) -> int | None:
-    if rows.sum().isfinite():  # Far quicker than testing each element.
-        return None
-    spoiled = (~rows.reshape(len(rows), -1).isfinite().all(1)).cpu().nonzero()
-    return int(spoiled[0]) if len(spoiled) else None
+    def save(self, path: PathLike) -> None:
+        """Write every table with its updater's state. The file is whole or absent."""
+        tables = {name: table.state_dict() for name, table in self._tables.items()}
+        checkpoint.write(as_path(path), {"tables": tables})
 
-
-def _check_member(member: Any, members: int) -> None:
-    if not isinstance(member, numbers.Integral) or not 0 <= int(member) < members:
-        raise InputError(f"member {member!r} does not exist; members are 0 to {members - 1}.")
-
-
-def _as_row(member: int, gradient: Any, like: torch.Tensor) -> torch.Tensor:
-    _check_member(member, len(like))
-    try:
-        if not isinstance(gradient, torch.Tensor):
-            gradient = torch.from_numpy(np.array(gradient, np.float64))
-    except (TypeError, ValueError):
-        raise InputError(f"the gradient of member {member} is not an array of numbers.") from None
-    if gradient.shape != like.shape[1:]:
-        raise InputError(
-            f"the gradient of member {member} has shape {tuple(gradient.shape)}, "
-            f"not {tuple(like.shape[1:])}."
-        )
-    return gradient.detach().to(like)
-
-
-def _as_counts(samples: SampleCounts, push: Gradients) -> np.ndarray:
-    counts = np.zeros(len(push.samples))
-    for member in push:
+    def load(self, path: PathLike) -> None:
+        """Restore the tables in a file, and create those that are missing. Others stay."""
+        path = as_path(path)
         try:
-            counts[member] = samples[member]
-        except LookupError:
-            raise InputError(f"member {member} has a gradient but no sample count.") from None
-        if not 0 <= counts[member] < np.inf:
-            raise InputError(f"member {member} has a sample count of {counts[member]}.")
-    return counts
+            saved = checkpoint.read_any(path)
+        except OSError as error:
+            raise InputError(f"Cannot read the tables in {path}: {error.strerror}.") from error
+        try:
+            tables = {name: Table.from_state(state) for name, state in saved["tables"].items()}
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise DamagedFileError(f"{path} holds no tables of a parameter server.") from error
+        for name, table in tables.items():
+            self.check_layout(name, table.layout, str(path))
+            if name in self and self[name].population != table.population:
+                raise InputError(f"Table {name!r} is a population only here, or only in {path}.")
+        for name, table in tables.items():
+            if name in self:
+                self[name].load_state_dict(saved["tables"][name])
+            else:
+                self.hold(name, table)
+
+
+@contextlib.contextmanager
+def naming(table: str) -> Iterator[None]:
+    """Have a refusal say which table it is about."""
+    try:
+        yield
+    except (InputError, NonFiniteError) as error:
+        raise type(error)(f"Table {table!r}: {error}") from None
+
+
+def check_name(name: Any) -> None:
+    if not isinstance(name, str) or not name:
+        raise InputError(f"A table's name is text, not {name!r}.")
+
+
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike) or not Path(path).name:
+        raise InputError(f"Expected the path of a file, not {path!r}.")
+    return Path(path).expanduser()
+
+
+def initial_value(name: str, shape: Any, dtype: Any, value: Any) -> torch.Tensor:
+    """The tensor that the arguments of `create` describe."""
+    check_name(name)
+    with naming(name):
+        if shape is None and value is None:
+            raise InputError("it needs a shape or a value.")
+        dtype = None if dtype is None else values.as_dtype(dtype)
+        if dtype is None and shape is not None and type(value) is int:
+            value = float(value)  # `value=0` asks for zeros, not for whole numbers.
+        start = values.as_start(0.0 if value is None else value, "the value", dtype)
+        shape = tuple(start.shape) if shape is None else values.as_shape(shape)
+        if start.dim() and start.shape != shape:
+            raise InputError(f"the value has shape {tuple(start.shape)}, not {shape}.")
+        if not start.isfinite().all():
+            raise NonFiniteError("the value is not finite.")
+        return start.expand(shape).contiguous()

@@ -21,7 +21,7 @@ class EvolutionStrategy(Algorithm):
         fitness, reports = self.compete(perturbation)
         ascent = perturbation.gradient(centred_ranks(fitness), params)
         self.net.stepOpt([{0: -ascent}])
-        self.net.server.copy_rows(np.zeros_like(others), others)
+        self.net.table.copy_rows(np.zeros_like(others), others)
 
         reports[0].info["statistics"] = {"diversity": perturbation.sigma}
         self.pantheon.step(reports)
