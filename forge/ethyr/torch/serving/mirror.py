@@ -1,0 +1,84 @@
+"""A worker's own tensors and arrays, kept in step with a table each. The base of all clients."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from forge.core.errors import InputError
+from forge.ethyr.torch import values
+from forge.ethyr.torch.gradients import NonFiniteError
+from forge.ethyr.torch.serving.requests import Declaration, Offer, Pulled
+from forge.ethyr.torch.serving.worker import Worker
+from forge.ethyr.torch.updaters import Settings
+
+Local = torch.Tensor | np.ndarray
+
+
+class Mirror:
+    """Each method is one message. They take the tensors anew, as `.to` replaces some."""
+
+    def __init__(self, worker: Worker, *, tracks_changes: bool = True) -> None:
+        self.worker, self._tracks_changes = worker, tracks_changes
+        self.versions: dict[str, int] = {}
+        self._last: dict[str, torch.Tensor] = {}
+        """What was last pulled, in memory that no local tensor shares."""
+
+    def open(self, local: Mapping[str, Local], tables: Mapping[str, Declaration]) -> None:
+        self._take(local, self.worker._create(tables))
+
+    def exchange(self, local: Mapping[str, Local], offers: Mapping[str, Offer]) -> None:
+        self._take(local, self.worker._exchange(offers, self.versions))
+
+    def pull(self, local: Mapping[str, Local]) -> None:
+        self._take(local, self.worker._exchange({}, dict.fromkeys(self.versions)))
+
+    def delta(self, name: str, local: Local, overrides: Settings, frozen: bool = False) -> Offer:
+        """The change since the last pull. What is `frozen` stays out of the updater's reach."""
+        now, last = self._now_and_last(name, local)
+        if frozen and torch.equal(now, last):
+            return Offer("delta", None, overrides)
+        working = values.working_type(now.dtype)
+        return Offer("delta", now.to(working) - last.to(working), overrides)
+
+    def value(self, name: str, local: Local) -> Offer:
+        """The value itself, if it has changed. A sum of stale deltas could leave its range."""
+        now, last = self._now_and_last(name, local)
+        unchanged = ((now == last) | (now.isnan() & last.isnan())).all()
+        return Offer("value", None if unchanged else now, {})
+
+    def _now_and_last(self, name: str, local: Local) -> tuple[torch.Tensor, torch.Tensor]:
+        now, last = values.as_tensor(local, name), self._last[name]
+        _check_shape(name, local, last)
+        return now, last.to(now.dtype)
+
+    def _take(self, local: Mapping[str, Local], pulled: Pulled) -> None:
+        for name, (_, value) in pulled.items():
+            _check_shape(name, local[name], value)
+        for name, (version, value) in pulled.items():
+            if isinstance(target := local[name], np.ndarray):
+                np.copyto(target, value.numpy())
+            else:
+                with torch.no_grad():
+                    target.copy_(
+                        value.to_sparse(layout=target.layout) if target.is_sparse else value
+                    )
+            self.versions[name] = version
+            if self._tracks_changes:
+                self._last[name] = value
+
+
+def trainable_start(name: str, local: Any) -> torch.Tensor:
+    start = values.as_tensor(local, name)
+    if not start.isfinite().all():
+        raise NonFiniteError(f"Table {name!r}: the value is not finite.")
+    return start
+
+
+def _check_shape(name: str, local: Local, value: torch.Tensor) -> None:
+    if local.shape != value.shape:
+        raise InputError(
+            f"Table {name!r} has shape {tuple(value.shape)}, and this worker's copy now has "
+            f"{tuple(local.shape)}."
+        )

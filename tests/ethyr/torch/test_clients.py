@@ -1,0 +1,334 @@
+import copy
+import io
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import mse_loss
+from torch.nn.utils import parameters_to_vector
+
+from forge import InputError
+from forge.ethyr.torch.client import (
+    NonFiniteError,
+    ParameterServer,
+    ServerOptimizer,
+    SyncedModel,
+    launch,
+    pull_all,
+    shared_tensor,
+    sync_all,
+)
+from forge.ethyr.torch.serving.rounds import Rounds
+from forge.ethyr.torch.updaters import UPDATERS
+from tests.clusters import address_for
+from tests.devices import DEVICES, open_device
+from tests.ethyr.torch.test_launch import ELSEWHERE, inline
+
+X, Y = torch.randn(8, 5, generator=torch.Generator().manual_seed(0)).split([3, 2], 1)
+
+
+def network(seed, *middle):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Linear(3, 4), *middle, nn.Tanh(), nn.Linear(4, 2))
+
+
+def flat(net):
+    return parameters_to_vector(net.parameters()).detach().cpu()
+
+
+def fit(net, optimizer, rows=slice(None), after=lambda: None, steps=4):
+    like = next(net.parameters())
+    for _ in range(steps):
+        optimizer.zero_grad()
+        mse_loss(net(X[rows].to(like)), Y[rows].to(like)).backward()
+        optimizer.step()
+        after()
+    return flat(net)
+
+
+def with_each_client(worker, updater="sgd", middle=(), device="cpu"):
+    rows = slice(worker.index, None, worker.count)
+    model, loose, plain = (network(worker.index, *middle).to(device) for _ in range(3))
+    model = SyncedModel(model, updater, lr=0.1)
+    for weight in loose.parameters():
+        shared_tensor(weight, updater, lr=0.1)
+    return torch.stack(
+        [
+            fit(model, torch.optim.SGD(model.parameters(), 0.1), rows, model.sync),
+            fit(loose, torch.optim.SGD(loose.parameters(), 0.1), rows, sync_all),
+            fit(plain, ServerOptimizer(plain.parameters(), updater, lr=0.1), rows),
+        ]
+    )
+
+
+def assert_equal_to_one_process(results):
+    alone = network(0)
+    expected = fit(alone, torch.optim.SGD(alone.parameters(), 0.1))
+    assert torch.equal(*results)
+    torch.testing.assert_close(results[0], expected.expand(3, -1), atol=1e-6, rtol=0)
+
+
+def everything(worker):
+    unseeded = torch.rand(2), np.random.rand()
+    halves = with_each_client(worker)
+    model = SyncedModel(network(worker.index, nn.BatchNorm1d(4), nn.Dropout()).bfloat16(), "adam")
+    fit(model, torch.optim.SGD(model.parameters(), 0.1), slice(worker.index, 6), model.sync)
+    worker.create("t", 2, updater="dcasgda")
+    with pytest.raises(NonFiniteError):
+        worker.push("t", [np.nan, 0])
+    worker.push("t", unseeded[0] + unseeded[1])
+    worker.barrier()
+    return halves, model, worker.pull("t")
+
+
+@pytest.mark.parametrize("backend", ["inline", *ELSEWHERE])
+def test_half_batches_equal_a_whole_one_and_every_backend_gives_the_same_bits(backend, request):
+    def run(*where, **address):
+        torch.manual_seed(1)
+        results = launch(everything, 2, *where, **address)
+        return [(halves, model.state_dict(), table) for halves, model, table in results]
+
+    results = run(backend, ray_address=address_for(backend, request))
+    assert_equal_to_one_process([halves for halves, *_ in results])
+    torch.testing.assert_close(results[0], results[1], atol=0, rtol=0)
+    torch.testing.assert_close(results, run("inline"), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("device", DEVICES[1:])
+def test_clients_work_on_a_device(device):
+    open_device(device)
+    assert_equal_to_one_process(inline(lambda worker: with_each_client(worker, device=device)))
+
+
+@pytest.mark.parametrize("updater", UPDATERS)
+def test_every_client_learns_with_every_updater(updater):
+    net = network(0)
+    before = mse_loss(net(X), Y)
+    for weights in inline(lambda worker: with_each_client(worker, updater))[0]:
+        nn.utils.vector_to_parameters(weights, net.parameters())
+        assert mse_loss(net(X), Y) < before - 0.01
+
+
+def test_a_sync_is_one_message_and_leaves_out_what_is_unchanged(monkeypatch):
+    requests, submit = [], Rounds.submit
+    monkeypatch.setattr(Rounds, "submit", lambda *args: (requests.append(args[2]), submit(*args)))
+
+    def work(worker):
+        model = SyncedModel(network(0, nn.BatchNorm1d(4)), "adam", weight_decay=1)
+        frozen = model[0].requires_grad_(False).weight.clone()
+        model.sync()
+        return torch.equal(model[0].weight, frozen)
+
+    assert inline(work, 1) == [True]
+    _, sync = requests
+    sent = [name for name, offer in sync.pushes.items() if offer.numbers is not None]
+    assert sent == [f"model0/{layer}.{part}" for layer in "13" for part in ("weight", "bias")]
+
+
+@pytest.mark.parametrize("staleness", [0, None])
+def test_buffers_stay_in_step_and_in_range(staleness):
+    def work(worker):
+        norm = nn.BatchNorm1d(1, momentum=0.9)
+        norm.register_buffer("mask", torch.tensor([-torch.inf, worker.index]), persistent=False)
+        norm.register_buffer("flag", torch.tensor(False))
+        model = SyncedModel(norm, "momentum", reduce="sum")
+        for _ in range(1 + 2 * worker.index):
+            model(torch.full((2, 1), 10.0 * worker.index))
+        model.flag |= bool(worker.index)
+        model.sync()
+        worker.barrier()
+        model.pull()
+        return {name: buffer.tolist() for name, buffer in model.named_buffers()}
+
+    first, second = inline(work, staleness=staleness)
+    assert first == second and first["mask"] == [-np.inf, 0] and first["flag"] is True
+    assert first["running_var"][0] > 0
+    if staleness == 0:
+        assert first["num_batches_tracked"] == 2
+        assert first["running_mean"] == pytest.approx([9.99 / 2])
+
+
+def test_overrides_last_for_one_sync():
+    def work(worker):
+        model, array = SyncedModel(nn.Linear(1, 1), "momentum", mom=0.5), np.zeros(1)
+        shared_tensor(array, "momentum", mom=0.5)
+        start, moves = model.bias.item(), []
+        for overrides in ({"mom": 0.75, "lr": 1, "rho": 1, "lam": 1}, {}):
+            model.bias.data += 4
+            array += 4
+            model.sync(**overrides)
+            sync_all(**overrides)
+            moves += [model.bias.item() - start, array[0]]
+        return moves
+
+    assert inline(work)[0] == pytest.approx([1, 1, 3.5, 3.5])
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.size = nn.Linear(3, 3), nn.Linear(3, 3), 3
+        self.second.weight = self.first.weight
+
+    def forward(self, x, scale=1):
+        return self.second(self.first(x))[:, :2] * scale
+
+    def describe(self):
+        return self.size, self.training
+
+
+def test_a_synced_model_behaves_as_its_module():
+    def work(worker):
+        module = Tied()
+        model, calls = SyncedModel(module), []
+        model.register_forward_hook(lambda *args: calls.append(args[0]))
+        assert torch.equal(model(X, scale=2), 2 * module(X)) and calls == [module] * 2
+        model.size = 5
+        assert model.eval() is model and model.describe() == (5, False) and not model.training
+        assert list(model.state_dict()) == list(module.state_dict())
+        assert list(model.modules()) == list(module.modules()) and "describe" in dir(model)
+        with pytest.raises(AttributeError, match="Tied.*missing"):
+            _ = model.missing
+        outer, other = nn.Sequential(model), nn.Sequential(Tied())
+        outer.load_state_dict(other.state_dict())
+        assert torch.equal(outer(X), other(X)) and outer.train()[0].training
+        assert model.to(torch.float64) is model and module.first.bias.dtype == torch.float64
+        fit(model, torch.optim.Adam(model.parameters()), slice(worker.index, 5), model.sync)
+        assert module.first.weight is module.second.weight
+        return flat(model)
+
+    assert torch.equal(*inline(work))
+
+
+def test_copies_have_the_module_and_no_connection():
+    def work(worker):
+        model, file = SyncedModel(network(0)), io.BytesIO()
+        torch.save(model, file)
+        loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+        for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), loaded):
+            assert torch.equal(twin(X), model(X)) and twin[0].weight is not model[0].weight
+            with pytest.raises(InputError, match="no connection"):
+                twin.sync()
+        SyncedModel(loaded.module).sync()
+        model.sync()
+        with pytest.raises(InputError, match="no connection"):
+            copy.deepcopy(ServerOptimizer(network(0).parameters())).step()
+
+    server = ParameterServer()
+    inline(work, 1, server=server)
+    assert {name.partition("/")[0] for name in server} == {"model0", "model1", "optimizer0"}
+
+
+def test_a_refused_sync_changes_no_table_and_pull_recovers():
+    def work(worker):
+        model = SyncedModel(network(0))
+        model[0].weight.data += 1
+        model[2].bias.data[0] = torch.nan
+        with pytest.raises(NonFiniteError, match=r"model0/2\.bias"):
+            model.sync()
+        model.pull()
+        model.sync()
+        weights = flat(model)
+        model[2].bias.data = torch.zeros(1)
+        with pytest.raises(InputError, match="shape"):
+            model.sync()
+        model.extra = nn.Linear(1, 1)
+        with pytest.raises(InputError, match="gained or lost 'model0/extra"):
+            model.sync()
+        with pytest.raises(InputError, match="lazy"):
+            SyncedModel(nn.LazyLinear(1))
+        return weights
+
+    assert torch.equal(inline(work, 1)[0], flat(network(0)))
+
+
+def test_loose_values_are_updated_in_place():
+    def work(worker):
+        base = np.full(4, worker.index, np.float32)
+        view, tensor = base[::-2], torch.from_numpy(np.ones(2))
+        assert shared_tensor(view) is view and shared_tensor(tensor) is tensor
+        count, small = shared_tensor(0, reduce="sum"), shared_tensor(np.uint8([9]))
+        for _ in range(2):
+            for value in (view, tensor, count):
+                value += 1 + 2 * worker.index
+            small -= 2
+            sync_all()
+        tensor += 50
+        pull_all()
+        for bad in (view, np.broadcast_to(0.0, 2), torch.zeros(1).expand(2), "text"):
+            with pytest.raises(InputError):
+                shared_tensor(bad)
+        return base.tolist(), tensor.tolist(), count.item(), small.tolist()
+
+    assert inline(work) == [([index, 4, index, 4], [5, 5], 8, [5]) for index in range(2)]
+
+
+@pytest.mark.parametrize(
+    "make", [SyncedModel, lambda n: ServerOptimizer(n.parameters()), shared_tensor]
+)
+def test_outside_a_launch_a_client_says_what_it_needs(make):
+    with pytest.raises(InputError, match=r"function that launch\(\) runs"):
+        make(network(0))
+
+
+@pytest.mark.parametrize(
+    ("updater", "kind", "settings"),
+    [
+        ("sgd", torch.optim.SGD, {"weight_decay": 0.1}),
+        ("momentum", torch.optim.SGD, {"momentum": 0.8, "weight_decay": 0.1}),
+        ("adam", torch.optim.Adam, {"betas": (0.8, 0.9), "eps": 1e-4, "weight_decay": 0.1}),
+        ("adagrad", torch.optim.Adagrad, {}),
+    ],
+)
+def test_groups_and_schedulers_work_as_with_torch(updater, kind, settings):
+    def train(make):
+        net = network(0).double()
+        net[0].bias.requires_grad_(False)
+        optimizer = make(net[0].parameters(), lr=0.1, **settings)
+        optimizer.add_param_group({"params": net[2].parameters(), "lr": 0.01})
+        cycle = updater in ("momentum", "adam")
+        schedule = torch.optim.lr_scheduler.OneCycleLR(
+            optimizer, [0.2, 0.05], 9, cycle_momentum=cycle
+        )
+        optimizer.load_state_dict(optimizer.state_dict())
+        return fit(net, optimizer, after=schedule.step, steps=8)
+
+    (served,) = inline(lambda _: train(lambda p, **s: ServerOptimizer(p, updater, **s)), 1)
+    if updater == "adagrad":  # Torch adds its epsilon outside the root.
+        settings = {"initial_accumulator_value": 1e-6, "eps": 0}
+    torch.testing.assert_close(served, train(kind), atol=1e-12, rtol=0)
+
+
+def test_a_missing_gradient_is_zero_beside_others_and_a_sparse_one_counts():
+    def work(worker):
+        table, rare = (
+            nn.Embedding.from_pretrained(torch.zeros(2, 1), False, sparse=True),
+            torch.zeros(1),
+        )
+        optimizer = ServerOptimizer([table.weight, rare.requires_grad_()], lr=1)
+
+        def closure():
+            loss = table(torch.tensor(worker.index)) + (4 * rare if worker.index else 7)
+            loss.backward()
+            return loss.item()
+
+        return optimizer.step(closure), table.weight.tolist(), rare.item()
+
+    assert inline(work) == [(loss, [[-0.5], [-0.5]], -2) for loss in (7, 0)]
+
+
+def test_training_resumes_exactly_in_another_launch(tmp_path):
+    def work(worker, steps, load):
+        net = network(worker.index + 5 * load)
+        if load:
+            worker.load(tmp_path / "tables.pth")
+        optimizer = ServerOptimizer(net.parameters(), "adam", lr=0.1)
+        weights = fit(net, optimizer, slice(worker.index, None, 2), steps=steps)
+        worker.save(tmp_path / "tables.pth")
+        return weights
+
+    unbroken = inline(lambda worker: work(worker, 5, False))
+    inline(lambda worker: work(worker, 2, False))
+    assert torch.equal(inline(lambda worker: work(worker, 3, True))[1], unbroken[1])
