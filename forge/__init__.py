@@ -1,7 +1,8 @@
 """Population reinforcement learning and neuroevolution on one parameter tensor."""
 
-from forge.api.playing import evaluate, load_policy
+from forge.api.playing import evaluate, load_policy, tournament
 from forge.api.training import load_run, resume, status, train
+from forge.api.viewing import replay, report, survey
 from forge.core.errors import ForgeError, InputError
 
 __version__ = "0.1.0"
@@ -11,7 +12,11 @@ __all__ = [
     "evaluate",
     "load_policy",
     "load_run",
+    "replay",
+    "report",
     "resume",
     "status",
+    "survey",
+    "tournament",
     "train",
 ]

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import os
+import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from forge.api.arguments import OwnCode, count
+from forge.api.arguments import OwnCode, count, output_file
 from forge.api.playing import open_for_play
-from forge.core.files import PathLike
+from forge.core.errors import InputError
+from forge.core.files import PathLike, publish
+from forge.core.settings import to_number
 
 if TYPE_CHECKING:
     from forge.blade.observed import Survey
+    from forge.embyr.run import Run
     from forge.trinity import Trinity
 
 _SURVEY_TICKS, _SURVEY_WORLDS = 500, 8
+_REPLAY_TICKS = {".html": 1000, ".gif": 200}
+_WARMUP = 200
 
 
 def survey(
@@ -43,3 +51,106 @@ def survey(
     config, script = open_for_play(run, best, maps, seed, "cpu", settings, env, network, None)
     watcher = Watcher(config, checked(trinity), script, worlds or _SURVEY_WORLDS)
     return surveys.survey(watcher, ticks or _SURVEY_TICKS, values=values)
+
+
+def report(
+    *runs: PathLike | Sequence[PathLike],
+    out: PathLike = "report.html",
+    play: bool = True,
+    best: bool = False,
+    ticks: int | None = None,
+    seed: int = 0,
+    env: OwnCode = None,
+    network: OwnCode = None,
+    trinity: Trinity | None = None,
+) -> Path:
+    """Write one self-contained page of the runs' figures and differing settings. Returns its path.
+
+    Each run of the survival world is also surveyed, unless `play` is false. Where that cannot be
+    done, as without the user's own `network`, the page says why and shows the log's figures.
+    """
+    from forge.embyr.comparison import flat_settings, named
+    from forge.embyr.curves import LIFETIME, measure
+    from forge.embyr.report_page import report_page
+
+    path = _output(out, ".html")
+    ticks, seed = count("ticks", ticks), _not_negative("seed", seed)
+
+    def played(run: Run) -> Survey | str:
+        settings = flat_settings(run)
+        if measure(run) != LIFETIME:
+            return "Only the survival world has maps."
+        if not play:
+            return "The maps were not asked for."
+        # Runs may be of several kinds, so each takes only the code that it was trained with.
+        own_env = None if settings.get("env.id") == "survival" else env
+        own_network = None if settings.get("network.id") == "auto" else network
+        options: dict[str, Any] = {"env": own_env, "network": own_network, "trinity": trinity}
+        try:
+            return survey(run, best=best, ticks=ticks, seed=seed, **options)
+        except InputError as error:
+            return f"There are no maps, as the run could not be played. {error}"
+
+    publish(path, report_page(named(runs), played))
+    return path
+
+
+def replay(
+    run: PathLike,
+    *,
+    out: PathLike = "replay.html",
+    best: bool = False,
+    ticks: int | None = None,
+    warmup: int | None = None,
+    seed: int = 0,
+    maps: PathLike | Sequence[PathLike] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    env: OwnCode = None,
+    network: OwnCode = None,
+    trinity: Trinity | None = None,
+) -> Path:
+    """Record a run's members, or `"scripted:NAME"`, in an unseen world. Returns the file's path.
+
+    `out` is a self-contained `.html` page, by default of 1,000 `ticks`, or a `.gif` of 200. A
+    world begins empty, so 200 ticks of `warmup` are played first.
+    """
+    from forge.embyr.animation import animation
+    from forge.embyr.replay_page import replay_page
+    from forge.trinity.recordings import record
+    from forge.trinity.trinity import checked
+    from forge.trinity.watching import Watcher
+
+    path = _output(out, *_REPLAY_TICKS)
+    ticks = count("ticks", ticks) or _REPLAY_TICKS[path.suffix.lower()]
+    warmup = _WARMUP if warmup is None else _not_negative("warmup", warmup)
+    config, script = open_for_play(run, best, maps, seed, "cpu", settings, env, network, None)
+    if len(config.world.maps) > 1:
+        raise InputError(f"A replay shows one map, but {len(config.world.maps)} were given.")
+    recording = record(Watcher(config, checked(trinity), script, worlds=1), ticks, warmup)
+    if path.suffix.lower() == ".gif":
+        publish(path, animation(recording))
+    else:
+        name = os.fspath(run) if script else Path(os.path.abspath(config.MODELDIR)).name  # noqa: PTH100
+        who = "Scripted agents" if script else f"The {'best' if best else 'latest'} weights"
+        where = Path(config.world.maps[0]).name if config.world.maps else "an unseen map"
+        publish(path, replay_page(recording, name, f"{who} on {where}, seed {config.run.seed}"))
+    return path
+
+
+def _output(out: PathLike, *suffixes: str) -> Path:
+    try:
+        path = output_file(out)
+        # Permissions do not tell of a read-only disk, or of a name that is too long.
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror}.") from None
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"Cannot write {path}: its name must end in {' or '.join(suffixes)}.")
+    return path
+
+
+def _not_negative(name: str, value: Any) -> int:
+    if (value := to_number(name, value, int)) < 0:
+        raise InputError(f"{name} must be at least 0, not {value}.")
+    return value

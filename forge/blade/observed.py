@@ -64,9 +64,3 @@ class Recording:
     """Those made after each `frame`, in order of frame: `attacker`, `target` (lives), `style`."""
     values: np.ndarray | None
     """As in `Survey`."""
-
-    def frame_of_states(self) -> np.ndarray:
-        frames = self.lives["frames"]
-        return np.arange(frames.sum()) - np.repeat(
-            frames.cumsum() - frames - self.lives["first"], frames
-        )

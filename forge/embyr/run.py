@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -50,14 +51,14 @@ class Run:
         """A row for each finished life."""
         return _frame("lives", self._log.read("lives"))
 
-    def read_lives(self, columns: Sequence[str]) -> pd.DataFrame:
-        """Some columns of `lives`. The others are not read from disk."""
+    def read_lives(self, columns: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
+        """Some columns of `lives`, and those of `optional` that it has. No others are read."""
         columns = [columns] if isinstance(columns, str) else list(columns)
-        table = _frame("lives", self._log.read("lives", columns))
+        table = _frame("lives", self._log.read("lives", [*columns, *optional]))
         for name in columns if len(table) else ():
             if name not in table:
                 raise unknown("column", name, self._log.read("lives", last_only=True))
-        return table.reindex(columns=columns)
+        return table.reindex(columns=columns + [name for name in optional if name in table])
 
     @functools.cached_property
     def updates(self) -> pd.DataFrame:
@@ -100,6 +101,12 @@ class Run:
         """Package versions and git commits: an entry for each time that they changed."""
         path = self.path / "provenance.json"
         return json.loads(path.read_bytes()) if path.exists() else []
+
+
+def opened(run: PathLike) -> Run:
+    if not isinstance(run, str | os.PathLike):
+        raise InputError(f"A run is a folder, or what forge.load_run returns, not {run!r}.")
+    return run if isinstance(run, Run) else Run(run)
 
 
 def _frame(name: str, table: Columns) -> pd.DataFrame:

@@ -51,7 +51,7 @@ def niche_overlap(survey: Survey, *, shuffles: int = 20) -> dict[str, Any]:
         tile = np.unique(places, return_inverse=True)[1]
         chance = [_overlap(rng.permutation(member)[life], tile, ticks) for _ in range(shuffles)]
         pairs.append((_overlap(member[life], tile, ticks), np.mean(chance)))
-    by_world = np.reshape(pairs, (-1, 2))
+    by_world = np.array(pairs).reshape(-1, 2)
     overlap, expected = by_world.mean(0).tolist() if pairs else (math.nan, math.nan)
     spread = float(half_width(by_world[:, 0] - by_world[:, 1], np.mean)) if pairs else math.nan
     return {

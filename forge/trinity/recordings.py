@@ -5,16 +5,23 @@ import numpy as np
 from forge.blade.env import NOBODY, Columns
 from forge.blade.lib import tables
 from forge.blade.observed import Recording
+from forge.core.errors import InputError
 from forge.trinity.probes import TerrainValues
 from forge.trinity.smith import one_thread
 from forge.trinity.watching import Moment, Watcher
 
+_MOST_STATES = 20_000_000  # About what a browser can hold.
 _STOCKS = ("health", "food", "water")
 _STATE = ("row", "column", *_STOCKS, "freeze")
 
 
 def record(watcher: Watcher, ticks: int, warmup: int) -> Recording:
     """The first world for `ticks` ticks, after `warmup` that are played unseen."""
+    if ticks * watcher.rules.agents > _MOST_STATES:
+        raise InputError(
+            f"{ticks:,} ticks of {watcher.rules.agents:,} agents are too many to record. "
+            f"Give at most {_MOST_STATES // watcher.rules.agents:,} ticks."
+        )
     on_terrain, tiles = TerrainValues(watcher), watcher.env.tiles[0]
     states, attacks, changes = [], [], []
     with one_thread():

@@ -1,0 +1,26 @@
+"""The colours of every picture, figure and page.
+
+The members' are Okabe and Ito's, adjusted to stand apart from each other and from the terrain in
+all three kinds of colour blindness. They repeat after eight, and then the shape changes.
+"""
+
+import numpy as np
+
+MEMBERS = ("#0063bb", "#ea9000", "#00a063", "#bf74ba", "#52c7fc", "#c75200", "#f7dc50", "#000000")
+MATERIALS = ("#5a3028", "#c2dcf1", "#f5fee4", "#d3d9a4", "#86c29c", "#8b8a92")
+ATTACKS = ("#d0021b", "#1a1a1a", "#6a1fd0")
+CORNERS = (24, 4, 3, 5)
+"""Of the regular polygon that stands for each eight members."""
+
+
+def member_colour(member: int) -> str:
+    return MEMBERS[member % len(MEMBERS)]
+
+
+def member_corners(member: int) -> int:
+    return CORNERS[member // len(MEMBERS) % len(CORNERS)]
+
+
+def as_bytes(colours: tuple[str, ...]) -> np.ndarray:
+    """`[colours, 3]`: red, green and blue."""
+    return np.array([list(bytes.fromhex(colour[1:])) for colour in colours], np.uint8)

@@ -1,0 +1,49 @@
+"""The commands that write something to look at."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+import forge
+from forge.cli import options
+
+_seed = click.option("--seed", default="0", metavar="N", help="The seed of the maps and the luck.")
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True, metavar="DIR...")
+@click.option("--out", default="report.html", metavar="FILE.html", help="Default: report.html.")
+@click.option("--play/--no-play", default=True, help="Play each run, to draw its maps.")
+@options.best
+@click.option("--ticks", metavar="N", help="Ticks to play for the maps. Default: 500.")
+@_seed
+@options.own_code
+@options.as_json
+def report(runs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Write one page of figures for some runs, with the settings that differ."""
+    _show(forge.report(*runs, **flags), as_json)
+
+
+@click.command()
+@click.argument("run", metavar="DIR")
+@click.option(
+    "--out", default="replay.html", metavar="FILE.html|FILE.gif", help="Default: replay.html."
+)
+@options.best
+@click.option("--ticks", metavar="N", help="Ticks to record. Default: 1000, or 200 for a GIF.")
+@click.option("--warmup", metavar="N", help="Ticks to play before that. Default: 200.")
+@click.option("--map", "--maps", "maps", metavar="FILE", help="Default: an unseen, generated map.")
+@_seed
+@options.settings
+@options.own_code
+@options.as_json
+def replay(run: str, as_json: bool, **flags: Any) -> None:
+    """Record a world as a page that plays it, or a GIF. DIR may also be scripted:NAME."""
+    _show(forge.replay(run, **flags), as_json)
+
+
+def _show(path: Path, as_json: bool) -> None:
+    written = {"out": str(path), "bytes": path.stat().st_size}
+    click.echo(json.dumps(written) if as_json else click.format_filename(path))

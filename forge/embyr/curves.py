@@ -1,0 +1,93 @@
+"""Scores over training."""
+
+import numpy as np
+import pandas as pd
+
+from forge.blade.lib.log import lifetime_score
+from forge.core.errors import InputError
+from forge.core.files import PathLike
+from forge.embyr.run import Run, opened
+
+LIFETIME, RETURN = "lifetime (ticks per death)", "mean return"
+
+
+def learning_curve(run: PathLike, *, points: int = 100, members: bool = True) -> pd.DataFrame:
+    """The run's `score`, and each member's `score_<member>`, by `agent_steps`.
+
+    Updates are pooled into at most `points` rows. A score is agent-steps per death or, outside
+    the survival world, the mean return. The first updates are left out while their score is more
+    than the age of the worlds, which only shows that few have had time to die.
+    """
+    run = opened(run)
+    stretch = stretches(run, points, _first_settled(run))
+    updates, returns = run.updates, measure(run) == RETURN
+    deaths = _increments(updates.lives)
+    totals = updates.score.fillna(0) * deaths if returns else _increments(updates.agent_steps)
+    sums, counts = pd.DataFrame({"score": totals}), pd.DataFrame({"score": deaths})
+    if members and len(updates):
+        own_sums, own_counts = _by_member(run, returns)
+        sums, counts = sums.join(own_sums), counts.join(own_counts)
+    kept = stretch >= 0
+    sums, counts = (table[kept].groupby(stretch[kept]).sum() for table in (sums, counts))
+    scores = sums / counts.where(counts > 0) if returns else lifetime_score(sums, counts)
+    scores = scores.where((counts > 0) | (sums > 0))
+    return scores.set_index(updates.agent_steps[kept].groupby(stretch[kept]).last())
+
+
+def stretches(run: Run, points: int, first: int = 0) -> np.ndarray:
+    """For each row of `updates`, which of `points` even stretches it is in; -1 before `first`."""
+    if points < 1:
+        raise InputError(f"points must be at least 1, not {points}.")
+    place, count = np.arange(len(run.updates)) - first, max(len(run.updates) - first, 1)
+    return np.where(place >= 0, place * min(points, count) // count, -1)
+
+
+def rows_of(run: Run, lives: pd.DataFrame) -> np.ndarray:
+    """Each life's row in `updates`, or -1 if a run in training has logged it since."""
+    return pd.Index(run.updates["update"]).get_indexer(pd.Index(lives["update"]))
+
+
+def measure(run: Run) -> str:
+    """What the run's scores are. A bare Quill's log does not say, but its numbers do."""
+    if run.config.get("env", {}).get("id", "").lower() == "survival":
+        return LIFETIME
+    if run.config:  # The user's own environment may be the survival world.
+        return LIFETIME if "cause" in run.read_lives([], ["cause"]) else RETURN
+    updates = run.updates
+    steps = updates.score * np.maximum(_increments(updates.lives), 1)
+    agree = np.abs(steps - _increments(updates.agent_steps)) <= 1
+    return LIFETIME if 2 * agree.sum() >= len(agree) else RETURN
+
+
+def _increments(totals: pd.Series) -> np.ndarray:
+    return np.diff(totals.to_numpy(), prepend=0)
+
+
+def _first_settled(run: Run) -> int:
+    horizon = run.config.get("algo", {}).get("horizon")
+    if not (horizon and len(run.updates)) or measure(run) == RETURN:
+        return 0
+    return int(np.argmax(run.updates.score <= horizon * run.updates["update"]))
+
+
+def _by_member(run: Run, returns: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each member's agent-steps or summed returns in each update, and its deaths."""
+    logged = run.updates.filter(regex=r"^score_\d+$")
+    amount = [] if logged.shape[1] else ["reward" if returns else "lifetime"]
+    lives = run.read_lives(["update", "member", *amount])
+    row, member = rows_of(run, lives), lives.member.to_numpy(int)
+    known = (row >= 0) & (member >= 0) & (member < (logged.shape[1] or np.inf))
+    row, member = row[known], member[known]
+    if amount:  # A bare Quill's members may have any numbers.
+        member, numbers = pd.factorize(member, sort=True)
+        logged = pd.DataFrame(index=logged.index, columns=[f"score_{n}" for n in numbers])
+    cell = row * logged.shape[1] + member
+
+    def summed(weights: np.ndarray | None) -> pd.DataFrame:
+        cells = np.bincount(cell, weights, logged.size).reshape(logged.shape)
+        return pd.DataFrame(cells, columns=logged.columns)
+
+    deaths = summed(None)
+    if amount:
+        return summed(lives[amount[0]].to_numpy()[known]), deaths
+    return logged.fillna(0) * deaths.clip(lower=1), deaths

@@ -1,0 +1,18 @@
+"""The HTML, CSS and JavaScript of the pages, and how they become one file."""
+
+from typing import Any
+
+import jinja2
+
+_PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__name__, "."),
+    autoescape=True,  # Names and settings are the user's, and must stay text.
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render(name: str, **fields: Any) -> bytes:
+    """The page `name`, with its styles and scripts inside it."""
+    return _PAGES.get_template(f"{name}.html").render(fields).encode(errors="backslashreplace")

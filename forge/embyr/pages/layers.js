@@ -1,0 +1,87 @@
+// What lies under the agents: images with a pixel for each tile.
+
+function channels(colour) {
+  return [1, 3, 5].map((start) => parseInt(colour.slice(start, start + 2), 16));
+}
+
+class Layers {
+  constructor(recording) {
+    this.recording = recording;
+    this.canvas = Object.assign(document.createElement("canvas"), {
+      width: recording.columns, height: recording.rows,
+    });
+    this.context = this.canvas.getContext("2d");
+    this.image = this.context.createImageData(recording.columns, recording.rows);
+    this.image.data.fill(255);
+    this.materialColours = recording.materialColours.map(channels);
+    this.scales = {
+      value: recording.scales.value.map(channels), visits: recording.scales.visits.map(channels),
+    };
+    this.frame = Infinity;
+  }
+
+  /** Paint a frame, with an overlay for one member or (-1) for all. Returns the overlay's key. */
+  paint(frame, overlay, member) {
+    const wanted = [frame, overlay, member].join();
+    if (wanted === this.painted) return this.key;
+    this.painted = wanted;
+    this.#advance(frame, member);
+    const shading = { value: this.#values, visits: this.#visits }[overlay]?.call(this, member);
+    const scale = this.scales[overlay];
+    this.tiles.forEach((material, tile) => {
+      const share = shading ? shading.share(tile) : NaN;
+      const colour = Number.isNaN(share)
+        ? this.materialColours[material]
+        : scale[Math.round(share * (scale.length - 1))];
+      for (let part = 0; part < 3; part++) this.image.data[4 * tile + part] = colour[part];
+    });
+    this.context.putImageData(this.image, 0, 0);
+    return (this.key = shading);
+  }
+
+  /** Playing forward costs only what has changed. Going back starts from the first frame. */
+  #advance(frame, member) {
+    const { maps, changes, changesIn, aliveIn, lives, states, columns } = this.recording;
+    if (frame < this.frame || member !== this.member) {
+      [this.frame, this.member] = [-1, member];
+      this.tiles = maps.terrain.slice();
+      this.ticksOn = new Uint32Array(this.tiles.length);
+    }
+    while (this.frame < frame) {
+      for (const row of changesIn[++this.frame]) {
+        this.tiles[changes.row[row] * columns + changes.column[row]] = changes.material[row];
+      }
+      for (const life of aliveIn[this.frame]) {
+        if (member >= 0 && lives.member[life] !== member) continue;
+        const row = this.recording.row(life, this.frame);
+        this.ticksOn[states.row[row] * columns + states.column[row]]++;
+      }
+    }
+  }
+
+  #visits(member) {
+    const most = this.ticksOn.reduce((a, b) => Math.max(a, b), 10);
+    return {
+      share: (tile) => (this.ticksOn[tile] ? Math.log(this.ticksOn[tile]) / Math.log(most) : NaN),
+      low: "1",
+      high: most.toLocaleString("en"),
+      label: `Ticks that ${member < 0 ? "agents have" : `member ${member} has`} spent on each tile`
+        + " so far, on a log scale.",
+    };
+  }
+
+  /** The maps are the members' mean and then each member's, as steps from 1 to 255; 0 is none. */
+  #values(member) {
+    const { maps, valueRange } = this.recording;
+    const area = this.tiles.length;
+    const own = member >= 0 && (member + 2) * area <= maps.values.length;
+    const start = own ? (member + 1) * area : 0;
+    return {
+      share: (tile) => (maps.values[start + tile] ? (maps.values[start + tile] - 1) / 254 : NaN),
+      low: valueRange[0].toFixed(2),
+      high: valueRange[1].toFixed(2),
+      label: `What ${own ? `member ${member} expects` : "the members expect, on average,"} for a`
+        + " lone, half-fed agent on each tile.",
+    };
+  }
+}

@@ -1,0 +1,109 @@
+"""Runs as one HTML page of figures."""
+
+import base64
+import json
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from rich.progress import track
+
+from forge.blade.observed import Survey
+from forge.embyr import comparison, family, log_figures, map_figures, pages
+from forge.embyr.curves import learning_curve
+from forge.embyr.drawing import Chart
+from forge.embyr.run import Run
+
+_MOST_EVENTS = 100
+_NONE = "—"
+
+_FROM_THE_LOG: dict[Callable[[Run], Chart], str] = {
+    log_figures.plot_learning: "The score of the training worlds. Where agents share a world it "
+    "depends on the company, so only a tournament says which of two runs is better.",
+    log_figures.plot_survival: "The Kaplan-Meier estimate. Agents that are still alive, and "
+    "episodes that were cut short, count for as long as they were seen.",
+    log_figures.plot_causes: "What ended the lives of the training worlds.",
+    family.plot_family_tree: "Each line is an individual, and branches from the one that it was "
+    "copied from.",
+}
+_FROM_A_SURVEY: dict[Callable[[Survey], Chart], str] = {
+    map_figures.plot_exploration: "From here on, the members play worlds that they never trained "
+    "on. The maps show the first, and the numbers pool them all. White tiles were never visited.",
+    map_figures.plot_niches: "Overlap runs from 0, for no tile in common, to 1. Chance is the "
+    "overlap when whole lives are dealt to members at random: niches show as an overlap below it.",
+    map_figures.plot_values: "The discounted reward that the networks expect, with an agent "
+    "placed on each tile in turn.",
+    map_figures.plot_neighbour_values: "Agents are taken as they stood in play, and all others "
+    "are removed from their view. Then one, as old and as fed as they are, is put at each offset.",
+    map_figures.plot_attacks: "The attacks that the world carried out, by where the target stood "
+    "when the attacker, the dot in the middle, chose it.",
+}
+_COMPARISON = (
+    "Runs that differ only in their seed form a group. Thin lines are single seeds, and a band is "
+    "Student's 95% interval of their mean."
+)
+
+
+class _Picture(NamedTuple):
+    title: str
+    caption: str
+    png: str
+
+
+def report_page(runs: Mapping[str, Run], survey: Callable[[Run], Survey | str]) -> bytes:
+    """`survey` plays a run, or says why it cannot."""
+    console = Console(stderr=True)
+    shown = track(
+        runs.items(), "Drawing", console=console, transient=True, disable=not console.is_interactive
+    )
+    sections = [_section(name, run, survey) for name, run in shown]
+    compared = log_figures.plot_comparison(runs.values()) if len(runs) > 1 else None
+    differences = comparison.differing_settings(runs.values())
+    return pages.render(
+        "report",
+        title=next(iter(runs)) if len(runs) == 1 else f"{len(runs)} runs",
+        written=time.strftime("%Y-%m-%d %H:%M %Z"),
+        sections=sections,
+        comparison=None if not compared or compared.missing else _picture(compared, _COMPARISON),
+        differences=[[key, *map(_setting, row)] for key, *row in differences.itertuples()],
+    )
+
+
+def _section(name: str, run: Run, survey: Callable[[Run], Survey | str]) -> dict[str, Any]:
+    charts = [(plot(run), caption) for plot, caption in _FROM_THE_LOG.items()]
+    if not isinstance(played := survey(run), str):
+        charts += [(plot(played), caption) for plot, caption in _FROM_A_SURVEY.items()]
+    notes = [chart.missing for chart, _ in charts if chart.missing]
+    settings = comparison.flat_settings(run)
+    return {
+        "name": name,
+        "env": settings.get("env.id", _NONE),
+        "algo": settings.get("algo.name", _NONE),
+        "numbers": _numbers(run, settings),
+        "pictures": [_picture(chart, caption) for chart, caption in charts if not chart.missing],
+        "notes": list(dict.fromkeys([*notes, played] if isinstance(played, str) else notes)),
+        "events": run.events[["update", "kind", "message"]].tail(_MOST_EVENTS).to_numpy().tolist(),
+        "settings": [(key, _setting(value)) for key, value in settings.items()],
+    }
+
+
+def _numbers(run: Run, settings: Mapping[str, Any]) -> dict[str, str]:
+    totals = {"updates": "update", "agent-steps": "agent_steps", "lives": "lives"}
+    scores = learning_curve(run, members=False).score.dropna()
+    return {
+        "members": _setting(settings.get("NPOP")),
+        "seed": _setting(settings.get("run.seed")),
+        **{name: f"{max(run.updates[column], default=0):,}" for name, column in totals.items()},
+        "last score": f"{scores.iloc[-1]:,.1f}" if len(scores) else _NONE,
+    }
+
+
+def _picture(chart: Chart, caption: str) -> _Picture:
+    return _Picture(chart.get_suptitle(), caption, base64.b64encode(chart.png()).decode())
+
+
+def _setting(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return _NONE if value is None else value
+    return json.dumps(value, ensure_ascii=False, default=str)

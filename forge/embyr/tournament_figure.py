@@ -1,0 +1,50 @@
+"""The result of a tournament as a figure."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import PercentFormatter
+
+from forge.blade import palette
+from forge.core.errors import InputError
+from forge.embyr import drawing
+from forge.embyr.curves import LIFETIME, RETURN
+from forge.embyr.drawing import GRID, INK, Chart
+
+_MOST_NUMBERED = 10  # Entries whose cells have room for a number.
+
+
+def plot_tournament(result: Mapping[str, Any]) -> Chart:
+    """What `forge.tournament` returned: the scores with their intervals, and the head-to-head."""
+    if not (isinstance(result, Mapping) and {"entries", "head_to_head"} <= result.keys()):
+        raise InputError(f"This takes the result of forge.tournament(...), not {result!r}.")
+    order = np.argsort([-entry["score"] for entry in result["entries"]], kind="stable")
+    entries, places = [result["entries"][index] for index in order], np.arange(len(order))
+    wins = np.array(result["head_to_head"], float)[np.ix_(order, order)]
+    np.fill_diagonal(wins, np.nan)
+    height = 1.9 + 0.38 * len(entries)
+    figure, (scores, matrix) = drawing.chart("Tournament", height, 1, 2, sharey=True)
+
+    low, high = np.transpose([entry["interval"] for entry in entries])
+    scores.hlines(places, low, high, color=palette.MEMBERS[0], linewidth=2)
+    scores.plot([entry["score"] for entry in entries], places, "o", color=palette.MEMBERS[0])
+    names = [
+        f"{place}. {drawing.shortened(entry['name'], 32)}\nrating {entry['rating']:.1f}"
+        for place, entry in enumerate(entries, 1)
+    ]
+    scores.set_yticks(places, names, parse_math=False)
+    scores.set_xlabel(RETURN if result.get("combat", False) is None else LIFETIME)
+    scores.set_title("score, with its 95% interval", loc="left", size=10)
+    scores.grid(color=GRID)
+
+    image = matrix.imshow(wins, "RdBu", vmin=0, vmax=1, aspect="auto")
+    matrix.set_xticks(places, [str(place + 1) for place in places])
+    matrix.set_xlabel("against entry")
+    matrix.set_title("head to head", loc="left", size=10)
+    for row, column in np.argwhere(np.isfinite(wins)) if len(entries) <= _MOST_NUMBERED else ():
+        colour = "white" if abs(wins[row, column] - 0.5) > 0.3 else INK
+        text = f"{wins[row, column]:.0%}"
+        matrix.text(column, row, text, ha="center", va="center", color=colour, size=8)
+    figure.colorbar(image, label="share of worlds won", format=PercentFormatter(1))
+    return figure
