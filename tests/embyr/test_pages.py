@@ -1,0 +1,160 @@
+"""`forge report` and `forge replay`, as far as they can be judged without a browser."""
+
+import html
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image, ImageSequence
+
+import forge
+from forge.blade import palette
+from forge.cli import main
+from forge.embyr import drawing
+from forge.embyr.animation import animation
+from forge.trinity import God, Trinity
+from forge.trinity.recordings import record
+from tests.embyr.logs import AWKWARD_NAMES, level_run, write_log
+from tests.helpers import ROOT, contents, set_flags, start_python, train_small, wait_until
+from tests.toys import Noise, Teams, train_toy
+from tests.trinity.test_surveys import BRAWL, watcher
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are built but not painted, which is most of their time."""
+    monkeypatch.setattr(drawing.Chart, "png", lambda figure: b"")
+
+
+def invoke(*args):
+    return CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+
+
+def reported(*runs, **options):
+    return forge.report(*runs, ticks=40, **options).read_text()
+
+
+def test_a_stored_run_gets_every_figure_and_is_left_as_it_was(tmp_path):
+    run = ROOT / "tests" / "fixtures" / "run-v1"
+    before = contents(run)
+    result = invoke("report", run, "--ticks", 80, "--out", "new/page.HTML", "--json")
+    page = (tmp_path / json.loads(result.stdout)["out"]).read_text()
+    assert page.count('src="data:image/png;base64,iVBOR') == 9 and contents(run) == before
+
+
+def test_other_environments_and_bare_logs_get_what_their_logs_hold(tmp_path, undrawn):
+    runs = [train_toy(tmp_path / env.__name__, env) for env in (Noise, Teams)]
+    page = reported(runs, write_log(tmp_path / "bare", [{"lifetime": [1.5, 4.0]}]))
+    assert page.count('alt="Return over training"') == page.count("Only the survival world") == 2
+    assert page.count('alt="Survival') == page.count("holds no causes") == 3
+    result = invoke("replay", runs[0].path, "--env", "tests.toys:Noise")
+    assert result.exit_code == 2 and "Only the survival world has a map" in result.stderr
+
+
+class Own(God):
+    pass
+
+
+def test_a_run_of_the_users_own_code_says_what_it_lacks(tmp_path, undrawn):
+    run = train_small(tmp_path / "own", trinity=Trinity(god=Own))
+    page = reported(run)
+    assert (
+        "pass the classes again" in page and 'alt="Lifetime' in page and 'alt="Niches' not in page
+    )
+    assert 'alt="Niches' in reported(run, trinity=Trinity(god=Own))
+
+
+def test_an_empty_run_and_a_single_update_get_pages(tmp_path, undrawn):
+    runs = [train_small(tmp_path / str(updates), updates) for updates in (0, 1)]
+    page = reported(runs, play=False)
+    assert page.count("No score has been logged yet") == page.count('alt="Lifetime') == 1
+    assert "<th>run.updates</th><td>0</td><td>1</td>" in page
+    assert invoke("replay", runs[0].path, "--ticks", 1, "--warmup", 0).stdout == "replay.html\n"
+
+
+def test_names_and_settings_are_escaped(tmp_path, undrawn):
+    names = [*AWKWARD_NAMES[:2], "caf\udce9"]
+    page = reported([level_run(tmp_path / own, 10, note=f"<b>{n}") for n, own in enumerate(names)])
+    assert "<script" not in page and "<b>" not in page
+    assert html.escape(names[0]) in page and "caf\\xe9" in page
+
+
+@pytest.mark.parametrize(
+    ("command", "flags", "message"),
+    [
+        ("report", ["--out", "x.gif"], "must end in .html"),
+        ("replay", ["--out", "x.mp4"], "must end in .html or .gif"),
+        ("report", ["--out", "."], "it is a folder"),
+        ("replay", ["--out", "report.html/x.gif"], "not a folder"),
+        ("report", ["--out", "x" * 300 + ".html"], "too long"),
+        ("report", ["nowhere"], "no run in nowhere"),
+        ("report", ["--ticks", "0"], "ticks must be at least 1"),
+        ("report", ["--seed", "x"], "seed must be a whole number"),
+        ("replay", ["--warmup", "-1"], "warmup must be at least 0"),
+        ("replay", ["--ticks", "1e12"], "too many to record"),
+        ("replay", ["--map", "nothing.txt"], "Cannot read the map"),
+    ],
+)
+def test_a_mistake_is_named_and_costs_no_file(unbroken, tmp_path, command, flags, message):
+    (tmp_path / "report.html").write_text("earlier")
+    result = invoke(command, unbroken, *flags)
+    assert result.exit_code == 2 and message in result.stderr
+    assert contents(tmp_path) == {tmp_path / "report.html": b"earlier"}
+
+
+def test_a_thousand_ticks_of_a_full_world_take_under_five_megabytes(unbroken):
+    full = {"world.agents": 128, "world.births": 128, "world.size": 80}
+    assert forge.replay(unbroken, settings=full).stat().st_size < 5e6
+
+
+def test_a_gif_has_a_frame_a_tick_with_each_agent_in_its_place(unbroken, tmp_path):
+    recording = record(watcher(unbroken, BRAWL), ticks=6, warmup=3)
+    (tmp_path / "a.gif").write_bytes(animation(recording))
+    with Image.open("a.gif") as gif:
+        frames = [np.array(frame.convert("RGB")) for frame in ImageSequence.Iterator(gif)]
+    top, left, _, right = drawing.framing(recording.terrain)
+    lives, scale = recording.lives, frames[0].shape[1] // (right - left)
+    ends = lives["frames"].cumsum() - 1
+    uppermost = {
+        (recording.states["row"][end] - top, recording.states["column"][end] - left): member
+        for end, member, last in zip(
+            ends, lives["member"], lives["first"] + lives["frames"], strict=True
+        )
+        if last == 6
+    }
+    assert len(frames) == 6 and len(uppermost) > 3
+    for place, member in uppermost.items():
+        pixel = frames[-1][tuple(np.multiply(place, scale) + scale // 2)]
+        assert f"#{bytes(pixel).hex()}" == palette.member_colour(member)
+    with Image.open(forge.replay("scripted:random", out="b.gif", ticks=3, warmup=0)) as gif:
+        assert gif.n_frames == 3
+
+
+def test_a_replay_follows_its_seed_and_its_checkpoint(trained):
+    def page(**options):
+        return forge.replay(trained, ticks=20, warmup=0, **options).read_text().split('"arrays"')[1]
+
+    assert page() == page() != page(seed=1)
+    assert page(best=True) != page()
+
+
+@pytest.mark.slow
+def test_both_work_while_the_run_trains(tmp_path, undrawn):
+    run = tmp_path / "live"
+    flags = set_flags(checkpoint__seconds=0.2)
+    trainer = start_python("-m", "forge", "train", "combat", "--run", run, "--no-progress", *flags)
+    try:
+        wait_until(lambda: len(list(run.glob("log/*.h5"))) > 2)
+        for _ in range(2):
+            assert reported(run).count("<figure>") == 8
+            assert forge.replay(run, ticks=20).exists()
+        assert trainer.poll() is None
+    finally:
+        trainer.kill()
+        trainer.communicate()
