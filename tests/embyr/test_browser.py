@@ -1,0 +1,195 @@
+"""Both pages, used in headless Chromium."""
+
+import io
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+import forge
+from forge.blade import palette
+from forge.blade.env import CAUSES
+from forge.blade.observed import ALIVE, STYLE_NAMES
+from forge.embyr import drawing
+from forge.embyr.replay_page import replay_page
+from forge.trinity.recordings import record
+from tests.embyr.logs import AWKWARD_NAMES, level_run
+from tests.helpers import wait_until
+from tests.trinity.test_surveys import watcher
+
+pytestmark = pytest.mark.slow
+
+FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+FLAGS += ["--disable-background-networking", "--disable-component-update"]
+TICKS, WARMUP = 400, 30
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on the PATH")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab that must see no error, no dialog and no request for another file."""
+    page, trouble = browser.new_page(viewport={"width": 1000, "height": 700}), []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda own: own.is_navigation_request() or trouble.append(own.url))
+    yield page
+    page.close()
+    assert not trouble
+
+
+@pytest.fixture(scope="module")
+def recording(unbroken):
+    return record(watcher(unbroken, {"world.size": 20}), TICKS, WARMUP)
+
+
+@pytest.fixture
+def replay(page, recording, tmp_path):
+    (tmp_path / "replay.html").write_bytes(replay_page(recording, "run", ""))
+    page.goto((tmp_path / "replay.html").as_uri())
+    expect(page.locator("#tick")).to_have_text(f"tick {WARMUP}")
+    return page
+
+
+def scrub(page, frame):
+    page.fill("#scrubber", str(WARMUP + frame))
+    expect(page.locator("#tick")).to_have_text(f"tick {WARMUP + frame}")
+
+
+def picture(page):
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    return np.array(Image.open(io.BytesIO(page.locator("#world").screenshot())).convert("RGB"))
+
+
+def colour_at(image, pixel):
+    return f"#{bytes(image[int(pixel[1]), int(pixel[0])]).hex()}"
+
+
+def pixel_of(page, recording, row, column):
+    """Where a tile is while the whole map is shown."""
+    box, (top, left, bottom, right) = (
+        page.locator("#world").bounding_box(),
+        drawing.framing(recording.terrain),
+    )
+    scale = min(box["width"] / (right - left), box["height"] / (bottom - top))
+    x = box["width"] / 2 + (column + 0.5 - (left + right) / 2) * scale
+    return x, box["height"] / 2 + (row + 0.5 - (top + bottom) / 2) * scale
+
+
+def state_of(recording, life, frame):
+    row = recording.lives["frames"][:life].sum() + frame - recording.lives["first"][life]
+    return {name: values[row] for name, values in recording.states.items()}
+
+
+def test_it_plays_pauses_steps_and_stops_at_the_end(replay):
+    tick, first = replay.locator("#tick"), picture(replay)
+    replay.click("#play")
+    expect(tick).not_to_have_text(f"tick {WARMUP}")
+    replay.keyboard.press("Space")
+    expect(replay.locator("#play")).to_have_text("Play")
+    paused, shown = int(replay.input_value("#scrubber")), picture(replay)
+    assert (shown != first).any() and (shown == picture(replay)).all()
+    replay.keyboard.press("ArrowRight")
+    expect(tick).to_have_text(f"tick {paused + 1}")
+    replay.select_option("#speed", "120")
+    replay.click("#play")
+    expect(tick).to_have_text(f"tick {WARMUP + TICKS - 1}")
+    expect(replay.locator("#play")).to_have_text("Play")
+    scrub(replay, 0)
+    assert (picture(replay) == first).all()
+
+
+def test_a_click_follows_an_agent_and_shows_its_recorded_state(replay, recording):
+    lives, attacks = recording.lives, recording.attacks
+    blow = np.flatnonzero(lives["cause"][attacks["attacker"]] != ALIVE)[0]
+    life, frame = attacks["attacker"][blow], attacks["frame"][blow]
+    state, colour = state_of(recording, life, frame), palette.member_colour(lives["member"][life])
+    scrub(replay, frame)
+    pixel = pixel_of(replay, recording, state["row"], state["column"])
+    assert colour_at(image := picture(replay), pixel) == colour
+    assert (image == palette.as_bytes(palette.ATTACKS)[attacks["style"][blow]]).all(2).any()
+    replay.mouse.click(*pixel)
+    shown = {
+        "agent-name": f"Agent {life}, member {lives['member'][life]}",
+        "health": f"{state['health']} / 10",
+        "food": f"{state['food']} / 32",
+        "tile": f"row {state['row']}, column {state['column']}",
+        "value": f"{state['value']:.3f}",
+        "attack": f"{STYLE_NAMES[attacks['style'][blow]]} on agent {attacks['target'][blow]}",
+    }
+    for name, text in shown.items():
+        expect(replay.locator(f"#{name}")).to_have_text(text)
+
+    end = lives["first"][life] + lives["frames"][life]
+    scrub(replay, end - 1)
+    assert colour_at(image := picture(replay), np.divide(image.shape[1::-1], 2)) == colour
+    scrub(replay, end)
+    fate = f"Died of {CAUSES[lives['cause'][life]]} at tick {WARMUP + end}"
+    expect(replay.locator("#agent-status")).to_have_text(fate)
+    replay.keyboard.press("Escape")
+    expect(replay.locator("#agent")).to_be_hidden()
+
+
+def test_it_zooms_pans_and_fits_again(replay):
+    whole = picture(replay)
+    replay.mouse.move(300, 300)
+    replay.mouse.down()
+    replay.mouse.move(340, 300, steps=2)
+    replay.mouse.up()
+    lava = palette.as_bytes(palette.MATERIALS)[0]
+    edges = [(image[320] != lava).any(1).argmax() for image in (whole, picture(replay))]
+    assert edges[1] - edges[0] == 40
+    replay.click("#fit")
+    replay.mouse.move(300, 300)
+    replay.mouse.wheel(0, -400)
+    wait_until(lambda: (picture(replay) == lava).all(2).mean() < (whole == lava).all(2).mean() / 2)
+    replay.keyboard.press("0")
+    assert (picture(replay) == whole)[150:].all()
+
+
+def test_overlays_show_recorded_values_and_visits(replay, recording):
+    scrub(replay, TICKS - 1)
+    plain = picture(replay)
+    replay.check("[value=visits]")
+    tiles = np.stack([recording.states["row"], recording.states["column"]])
+    most = np.unique(tiles, axis=1, return_counts=True)[1].max()
+    expect(replay.locator("#scale-high")).to_have_text(str(most))
+    assert (picture(replay) != plain).any()
+    replay.check("[value=value]")
+    mean, image = recording.values.mean(0), picture(replay)
+    places = np.argwhere(np.isfinite(mean))
+    pixels = np.array([pixel_of(replay, recording, *(place + 0.42)) for place in places], int)
+    green = image[pixels[:, 1], pixels[:, 0], 1]  # It rises all along the colour scale.
+    assert np.corrcoef(green, mean[tuple(places.T)])[0, 1] > 0.5
+
+
+def test_a_replay_keeps_its_name_as_text_and_may_be_empty(page, unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / AWKWARD_NAMES[0])
+    page.goto(forge.replay(run, out=tmp_path / "a.html", ticks=1, warmup=0).as_uri())
+    expect(page.locator("#alive")).to_have_text("0 alive")
+    expect(page.locator("h1")).to_have_text(run.name)
+    page.click("#oldest")
+    page.click("#play")
+    assert page.is_disabled("[value=value]") and page.title().startswith(run.name)
+
+
+def test_a_report_shows_its_figures_and_keeps_names_as_text(page, unbroken, tmp_path):
+    runs = [level_run(tmp_path / own, 10, NPOP=n, note=own) for n, own in enumerate(AWKWARD_NAMES)]
+    page.goto(forge.report(unbroken, runs, out=tmp_path / "a.html", ticks=60).as_uri())
+    assert page.locator(".runs tbody th").all_inner_texts() == ["run", *AWKWARD_NAMES]
+    notes = page.locator("#comparison tr", has=page.get_by_text("note", exact=True)).locator("td")
+    assert notes.all_inner_texts()[1:] == AWKWARD_NAMES
+    widths = page.locator("#run-1 img").evaluate_all("all => all.map(own => own.naturalWidth)")
+    assert len(widths) == 8 and min(widths) > 1000 and page.locator("script").count() == 0
+    page.click("#run-1 summary")
+    expect(page.locator("#run-1").get_by_text("world.regrowth")).to_be_visible()
