@@ -14,6 +14,7 @@ import forge
 from forge import ForgeError, InputError
 from forge.trinity import Pantheon, Trinity
 from tests.helpers import (
+    assert_ended,
     assert_same_run,
     resume,
     run_python,
@@ -43,13 +44,6 @@ def logged(folder):
     return max((int(path.stem[-9:]) for path in folder.glob("log/*.h5")), default=0)
 
 
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 @pytest.mark.slow
 def test_a_kill_at_each_stage_of_a_save(unbroken, tmp_path):
     train_small(tmp_path / "start", 2, checkpoint__seconds=0, checkpoint__snapshots=2)
@@ -76,7 +70,7 @@ def test_kills_at_random_moments_leave_no_process_and_change_nothing(tmp_path, s
         workers[0].suspend()  # Even one that cannot react.
         trainer.kill()
         assert len(workers) == 2
-        wait_until(lambda workers=workers: all(map(has_ended, workers)), seconds=20)
+        assert_ended(workers)
         command = ["resume", folder]
     assert set(os.listdir("/dev/shm")) <= shared_blocks  # noqa: PTH208
     updates = logged(folder) + 3

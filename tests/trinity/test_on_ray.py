@@ -1,12 +1,25 @@
 """Whole runs on every backend, and on a cluster that loses a node."""
 
+import signal
+from pathlib import Path
+
+import psutil
 import pytest
 
 import forge
 from forge import InputError
 from forge.trinity import Pantheon, Trinity, smith
 from tests import clusters
-from tests.helpers import assert_same_run, resume, small_config, train_small
+from tests.helpers import (
+    assert_ended,
+    assert_same_run,
+    resume,
+    set_flags,
+    small_config,
+    start_python,
+    train_small,
+    wait_until,
+)
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +58,24 @@ def test_a_cluster_that_loses_a_node_finishes(inline, tmp_path, spare):
         assert_same_run(run, inline)
     else:
         assert run.events.kind.tolist() == ["worker replaced", "fewer workers", "inexact"]
+
+
+@pytest.mark.slow
+def test_a_private_ray_lasts_until_the_run_is_saved_and_no_longer(tmp_path):
+    """First every process gets SIGTERM, as from a scheduler. Then the trainer alone is killed."""
+    start = ["train", "combat", "--run", tmp_path, *set_flags(checkpoint__seconds=0)]
+    for command, number in ((start, signal.SIGTERM), (["resume", tmp_path], signal.SIGKILL)):
+        logged = set(tmp_path.glob("log/*.h5"))
+        with start_python("-m", "forge", *command, "--backend", "ray", "--no-progress") as trainer:
+            wait_until(lambda logged=logged: set(tmp_path.glob("log/*.h5")) - logged)
+            started = psutil.Process(trainer.pid).children(recursive=True)
+            (home,) = (Path(p.environ()["HOME"]) for p in started if p.name() == "gcs_server")
+            for process in [trainer, *(started if number == signal.SIGTERM else ())]:
+                process.send_signal(number)
+            errors = trainer.communicate(timeout=50)[1]
+        assert ("Stopped and saved" in errors) == (number == signal.SIGTERM)
+        assert_ended(started)
+        wait_until(lambda home=home: not home.exists(), 20)
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """Fixed opponents in training, and the best by a game against them."""
 
-import numpy as np
 import pytest
 import torch
 
@@ -29,9 +28,9 @@ def test_opponents_get_their_share_of_births_and_stay_out_of_the_log(tmp_path):
     changes = {"opponents__scripted": ["still", "Forager"], "opponents__share": 0.25}
     changes |= {"world__random_cap": True, "run__worlds": 16}
     run = train_small(tmp_path, 30, Trinity(god=Watching), **changes)
-    born = np.array([member for member in born if member >= 0])
-    assert np.mean(born >= 3) == pytest.approx(0.25, abs=0.06)
-    assert len(set(born[born >= 3])) == 4  # Two scripts, and snapshots of updates 0 and 25.
+    opponents = [member for member in born if member >= 3]
+    assert len(opponents) / sum(member >= 0 for member in born) == pytest.approx(0.25, abs=0.06)
+    assert len(set(opponents)) == 4  # Two scripts, and snapshots of updates 0 and 25.
     assert set(run.lives.member) == set(run.living.member) == {0, 1, 2}
     assert run.lives.lifetime.sum() + run.living.age.sum() == run.updates.agent_steps.iloc[-1]
     alone = forge.evaluate(run, ticks=2, trinity=Trinity(god=Watching))

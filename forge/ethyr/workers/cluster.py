@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from forge.core.errors import ForgeError, InputError
+from forge.ethyr.workers import janitor
 from forge.ethyr.workers.process import import_path
 
 logger = logging.getLogger(__name__)
@@ -49,17 +50,14 @@ def private_folder() -> tempfile.TemporaryDirectory[str]:
 @contextlib.contextmanager
 def connected(address: str | None, cpus: int) -> Iterator[Any]:
     """The `ray` module, connected. A connection that the user made is used, and left open."""
-    with contextlib.ExitStack() as stack:
-        ray = import_ray()
-        if ray.is_initialized():
-            if address not in (None, "auto", present := ray.get_runtime_context().gcs_address):
-                logger.warning("Using the Ray at %s, as this process has joined it.", present)
-        else:
-            environment, options = _prepare(address, cpus, stack)
-            stack.callback(_disconnect, ray)
-            with _settings(ray, environment):
-                _connect(ray, address, options)
-        yield ray
+    ray = import_ray()
+    if not ray.is_initialized():
+        with _private(ray, cpus) if address is None else _joined(ray, address):
+            yield ray
+        return
+    if address not in (None, "auto", present := ray.get_runtime_context().gcs_address):
+        logger.warning("Using the Ray at %s, as this process has joined it.", present)
+    yield ray
 
 
 def import_ray() -> Any:
@@ -72,16 +70,31 @@ def import_ray() -> Any:
     return ray
 
 
-def _prepare(
-    address: str | None, cpus: int, stack: contextlib.ExitStack
-) -> tuple[dict[str, str], dict[str, Any]]:
-    """The environment and the arguments for `ray.init`."""
-    if address is None:
-        home = Path(stack.enter_context(private_folder()))
-        options = {**LOCAL_NODE, "address": "local", "num_cpus": cpus}
-        return loopback_environment(home) | import_path(), options
+@contextlib.contextmanager
+def _private(ray: Any, cpus: int) -> Iterator[None]:
+    with private_folder() as home, contextlib.ExitStack() as last, contextlib.ExitStack() as first:
+        first.callback(_disconnect, ray)
+        # A scheduler signals every process of a job, and the trainer needs Ray until it has saved.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        try:
+            with _settings(ray, loopback_environment(Path(home)) | import_path()):
+                _connect(ray, "local", num_cpus=cpus, **LOCAL_NODE)
+            started = ray._private.worker._global_node.live_processes()
+            last.enter_context(janitor.watching(home, (process.pid for _, process in started)))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        yield
+
+
+@contextlib.contextmanager
+def _joined(ray: Any, address: str) -> Iterator[None]:
     on_loopback = address != "auto" and _knock(address)
-    return {_ACROSS_MACHINES: "0"} if on_loopback else {}, {"address": address}
+    try:
+        with _settings(ray, {_ACROSS_MACHINES: "0"} if on_loopback else {}):
+            _connect(ray, address)
+        yield
+    finally:
+        _disconnect(ray)
 
 
 def _knock(address: str) -> bool:
@@ -98,12 +111,12 @@ def _knock(address: str) -> bool:
         raise InputError(f"No Ray cluster answers at {address}: {error}.") from None
 
 
-def _connect(ray: Any, address: str | None, options: Mapping[str, Any]) -> None:
+def _connect(ray: Any, address: str, **options: Any) -> None:
     _forget_token(ray)
     try:
-        ray.init(**options, logging_level=logging.ERROR)
+        ray.init(address, **options, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-        if address is None:
+        if address == "local":
             raise ForgeError(f"A local Ray could not be started: {error}") from error
         raise InputError(f"Could not join the Ray cluster at {address}: {error}") from error
 

@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 from forge import InputError
-from forge.ethyr.workers import BACKENDS, CapacityError, Placement, WorkerLostError, on_ray
+from forge.ethyr.workers import BACKENDS, CapacityError, Placement, WorkerLostError, cluster, on_ray
+from tests.helpers import assert_ended
 
 Ray = BACKENDS["ray"]
 
@@ -53,6 +54,7 @@ def test_a_private_ray_stays_on_loopback_and_leaves_nothing():
         children = psutil.Process().children(recursive=True)
         return dict(os.environ), signal.getsignal(signal.SIGTERM), set(children)
 
+    cluster.import_ray()  # That alone sets some variables.
     before = state()
     with Ray(worker_class(), 2, 60) as pool:
         assert pool.call("run", lambda index: os.environ["HOME"]) == [os.environ["HOME"]] * 2
@@ -66,8 +68,7 @@ def test_a_private_ray_stays_on_loopback_and_leaves_nothing():
         assert settings["RAY_USAGE_STATS_ENABLED"] == "0" and settings["RAY_AUTH_MODE"] == "token"
         assert Path(settings["HOME"], "ray_bootstrap_config.yaml").exists()
     assert not Path(settings["HOME"]).exists()
-    _, alive = psutil.wait_procs(started, timeout=20)
-    assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    assert_ended(started)
     assert state() == before
 
 
