@@ -301,6 +301,25 @@ def test_groups_and_schedulers_work_as_with_torch(updater, kind, settings):
     torch.testing.assert_close(served, train(kind), atol=1e-12, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("group", "words"),
+    [
+        ({"momentum": 0.9}, "Unknown setting"),
+        ({"lr": -1}, "at least 0"),
+        ({"updater": "adam"}, "one"),
+    ],
+)
+def test_a_bad_group_is_refused_and_not_kept(group, words):
+    def work(worker):
+        net = network(0)
+        optimizer = ServerOptimizer(net[0].parameters())
+        with pytest.raises(InputError, match=words):
+            optimizer.add_param_group({"params": net[2].parameters(), **group})
+        return len(optimizer.param_groups)
+
+    assert inline(work, 1) == [1]
+
+
 def test_a_missing_gradient_is_zero_beside_others_and_a_sparse_one_counts():
     def work(worker):
         table, rare = (

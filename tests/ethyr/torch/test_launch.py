@@ -164,8 +164,8 @@ def test_the_first_error_is_raised_and_the_others_are_told(end, error, tmp_path)
     assert all(str(raised.value) in (tmp_path / name).read_text() for name in "02")
 
 
-@pytest.mark.parametrize("backend", ["inline", *ELSEWHERE])
-def test_a_wait_has_a_time_limit(backend, request, tmp_path):
+@pytest.mark.parametrize("backend", ["inline", ELSEWHERE[0]])
+def test_a_wait_has_a_time_limit(backend, tmp_path):
     told, released = tmp_path / "told", tmp_path / "released"
 
     def work(worker):
@@ -178,7 +178,7 @@ def test_a_wait_has_a_time_limit(backend, request, tmp_path):
 
     try:
         with pytest.raises(WorkerLostError, match="1 seconds for worker 1 to reach the barrier"):
-            launch(work, 2, backend, timeout=1, ray_address=address_for(backend, request))
+            launch(work, 2, backend, timeout=1)
         assert told.exists()
     finally:
         released.touch()

@@ -10,10 +10,12 @@ from forge.ethyr.torch import values
 from forge.ethyr.torch.serving.mirror import Mirror, trainable_start
 from forge.ethyr.torch.serving.requests import Offer
 from forge.ethyr.torch.serving.worker import current_worker, declaration
-from forge.ethyr.torch.updaters import Settings, updater_named
+from forge.ethyr.torch.updaters import UPDATERS, Settings, updater_named
 
 # Where torch's schedulers look for a setting. Adagrad's rate is its rho.
 _GROUP_KEYS = {"momentum": {"mom": "momentum"}, "adagrad": {"rho": "lr"}}
+# A group's other keys are the user's own, as in torch.
+_SETTINGS = {"momentum"}.union(*(kind.defaults for kind in UPDATERS.values()))
 
 
 class ServerOptimizer(torch.optim.Optimizer):
@@ -50,8 +52,7 @@ class ServerOptimizer(torch.optim.Optimizer):
         if isinstance(param_group, dict):
             if param_group.get("updater", self._updater) != self._updater:
                 raise InputError("A ServerOptimizer has one updater. Make another for this group.")
-            known = {"lr", "mom", *self._kind.defaults, *self.defaults}
-            own = {key: param_group[key] for key in known & param_group.keys()}
+            own = {key: param_group[key] for key in _SETTINGS & param_group.keys()}
             param_group = {k: v for k, v in param_group.items() if k not in own}
             param_group |= self._checked(own, self.defaults)
         super().add_param_group(param_group)
