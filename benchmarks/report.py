@@ -80,15 +80,23 @@ def measure_replay(run: Path, out: Path) -> None:
         page = browser.new_page(viewport={"width": 1280, "height": 800})
         page.goto(out.as_uri())
         page.wait_for_selector("#loading", state="hidden")
-        page.select_option("#speed", "30")
+        page.select_option("#speed", "15")
         page.click("#play")
+        tools = page.context.new_cdp_session(page)
+        tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def busy() -> float:
+            metrics = tools.send("Performance.getMetrics")["metrics"]
+            return next(own["value"] for own in metrics if own["name"] == "TaskDuration")
+
         for overlay in ("", "visits"):
             page.check(f"[name=overlay][value='{overlay}']")
-            gaps = page.evaluate(FRAME_GAPS, 5)
+            before, gaps = busy(), page.evaluate(FRAME_GAPS, 5)
             print(
                 f"  {page.inner_text('#alive')}, {overlay or 'no'} overlay: "
                 f"{1000 / np.mean(gaps):.0f} frames a second, 99% within "
-                f"{np.percentile(gaps, 99):.0f} ms"
+                f"{np.percentile(gaps, 99):.0f} ms; the page's thread works "
+                f"{1000 * (busy() - before) / len(gaps):.1f} ms a frame"
             )
 
 

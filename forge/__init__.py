@@ -1,5 +1,6 @@
 """Population reinforcement learning and neuroevolution on one parameter tensor."""
 
+from forge import embyr
 from forge.api.playing import evaluate, load_policy, tournament
 from forge.api.training import load_run, resume, status, train
 from forge.api.viewing import replay, report, survey
@@ -9,6 +10,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ForgeError",
     "InputError",
+    "embyr",
     "evaluate",
     "load_policy",
     "load_run",

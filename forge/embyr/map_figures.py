@@ -92,6 +92,7 @@ def plot_neighbour_values(survey: Survey, *, member: int | None = None) -> Chart
     kinds = {"a stranger": mean[0]} if survey.members > 1 else {}
     kinds["an agent of the same member"] = mean[1]
     figure, panels = drawing.chart("The value of a second agent's position", 4.3, 1, len(kinds))
+    figure.set_figwidth(drawing.WIDTH if len(kinds) > 1 else 5.2)
     most = max(np.abs(values).max() for values in kinds.values()) or 1
     for axes, (name, values) in zip(panels, kinds.items(), strict=True):
         image = _around(axes, values, name, "RdBu", Normalize(-most, most))

@@ -43,7 +43,8 @@ def causes_over_training(run: Run, points: int) -> pd.DataFrame:
 
 
 def _count_causes(lives: pd.DataFrame, groups: np.ndarray) -> pd.DataFrame:
-    cause = lives.cause.cat.codes.to_numpy() if "cause" in lives else np.full(len(lives), -1)
+    named = "cause" in lives and lives.cause.dtype == "category"
+    cause = lives.cause.cat.codes.to_numpy() if named else np.full(len(lives), -1)
     group, names = pd.factorize(groups[cause >= 0], sort=True)
     counts = np.bincount(group * len(CAUSES) + cause[cause >= 0], None, len(names) * len(CAUSES))
     return pd.DataFrame(counts.reshape(-1, len(CAUSES)), names, list(CAUSES))

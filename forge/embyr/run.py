@@ -1,5 +1,6 @@
 """A run's folder as tables."""
 
+import contextlib
 import functools
 import json
 import os
@@ -112,5 +113,7 @@ def opened(run: PathLike) -> Run:
 def _frame(name: str, table: Columns) -> pd.DataFrame:
     columns: dict[str, Any] = table or {column: np.zeros(0, int) for column in _ALWAYS[name]}
     for column in _CATEGORIES.keys() & columns.keys():
-        columns[column] = pd.Categorical.from_codes(columns[column], pd.Index(_CATEGORIES[column]))
+        names = pd.Index(_CATEGORIES[column])
+        with contextlib.suppress(ValueError):  # The user's own codes stay numbers.
+            columns[column] = pd.Categorical.from_codes(columns[column], names)
     return pd.DataFrame(columns, copy=False)

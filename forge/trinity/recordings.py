@@ -6,8 +6,8 @@ from forge.blade.env import NOBODY, Columns
 from forge.blade.lib import tables
 from forge.blade.observed import Recording
 from forge.core.errors import InputError
+from forge.ethyr.torch.device import one_thread
 from forge.trinity.probes import TerrainValues
-from forge.trinity.smith import one_thread
 from forge.trinity.watching import Moment, Watcher
 
 _MOST_STATES = 20_000_000  # About what a browser can hold.

@@ -6,8 +6,8 @@ from forge.blade.env import NOBODY, Columns, Observations
 from forge.blade.observed import Survey
 from forge.blade.world import layout
 from forge.core.seeds import generator
+from forge.ethyr.torch.device import one_thread
 from forge.trinity.probes import NeighbourValues, TerrainValues, walkable
-from forge.trinity.smith import one_thread
 from forge.trinity.watching import Moment, Watcher
 
 _PROBED_TICKS, _PROBED_AGENTS = 8, 48

@@ -92,6 +92,11 @@ def test_causes_are_counted_in_the_last_updates(unbroken):
         embyr.causes_of_death(unbroken, last=25)
 
 
+def test_causes_that_are_the_users_own_stay_numbers(tmp_path):
+    run = forge.load_run(write_log(tmp_path, [{"lifetime": [1, 2], "cause": [7, 1]}]))
+    assert run.lives.cause.tolist() == [7, 1] and embyr.causes_of_death(run).empty
+
+
 def test_seeds_are_grouped_and_get_students_interval(tmp_path):
     scores, fast = [10, 20, 60], {"optim": {"lr": 0.1}}
     runs = [
@@ -158,7 +163,7 @@ def test_exploration_counts_tiles_once_and_divides_by_deaths(surveyed, unbroken)
 
 def test_tables_need_neither_matplotlib_nor_torch_and_figures_no_pyplot(unbroken):
     script = (
-        "import sys, forge; run = forge.load_run(sys.argv[1]); forge.embyr.survival_curve(run);"
+        "import sys, forge; run = sys.argv[1]; forge.embyr.survival_curve(run);"
         "print('matplotlib' in sys.modules); forge.embyr.plot_learning(run).png();"
         "print([name in sys.modules for name in ('torch', 'matplotlib.pyplot')])"
     )

@@ -15,4 +15,5 @@ _PAGES = jinja2.Environment(
 
 def render(name: str, **fields: Any) -> bytes:
     """The page `name`, with its styles and scripts inside it."""
-    return _PAGES.get_template(f"{name}.html").render(fields).encode(errors="backslashreplace")
+    text = _PAGES.get_template(f"{name}.html").render(fields, page=name)
+    return text.encode(errors="backslashreplace")
