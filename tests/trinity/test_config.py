@@ -79,6 +79,7 @@ def test_a_files_maps_are_found_beside_it(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("\n", "is empty"),
         ("[optim]\nlrr = 1", "Unknown setting 'optim.lrr'. Did you mean 'optim.lr'"),
         ("[algo]\nlr = 1", "Did you mean 'optim.lr'"),
         ("[wrold]\nview = 9", "Unknown setting 'wrold.view'. Did you mean 'world.view'"),

@@ -23,7 +23,8 @@ def load_config(source: PathLike = DEFAULT, base: str | None = None) -> Config:
     if not (path.is_file() or path.suffix.lower() == ".toml"):
         raise unknown("recipe", str(source), RECIPES)
 
-    settings = stored_config.read(path)
+    if not (settings := stored_config.read(path)):
+        raise InputError(f"{path} is empty: it names no recipe and no setting.")
     bases = [settings.pop(key) for key in list(settings) if key.lower() == "recipe"]
     try:
         base = str(bases[-1]) if bases else base or default_recipe(Config().updated(settings))
