@@ -31,8 +31,12 @@ def flat(settings: Mapping[str, Any] | None) -> dict[str, Any]:
 def output_file(name: PathLike) -> Path:
     """A path that can be written. It is better to find out before the work than after it."""
     path = Path(name).expanduser()
-    folder = next(parent for parent in path.absolute().parents or [path] if parent.exists())
-    if path.is_dir():
+    try:
+        folder = next(parent for parent in path.absolute().parents or [path] if parent.exists())
+        is_folder = path.is_dir()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    if is_folder:
         raise InputError(f"Cannot write {path}: it is a folder.")
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write in.")

@@ -11,11 +11,11 @@ from forge.blade.env import Columns, Observations
 from forge.blade.lib import tables
 from forge.blade.lib.log import deaths_by_member, lifetime_score, mean_returns
 from forge.blade.scripted import Script
+from forge.ethyr.torch.device import one_thread
 from forge.ethyr.torch.rollout import Decision
 from forge.trinity import handover, preflight, seats
 from forge.trinity.config import Config
 from forge.trinity.model import Model
-from forge.trinity.smith import one_thread
 from forge.trinity.sword import Sword
 from forge.trinity.task import Task
 from forge.trinity.trinity import Trinity

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import torch
 
 from forge.blade.lib import tables
 from forge.blade.world.maps import read_maps
 from forge.core import files
 from forge.core.errors import ForgeError, InputError, already_a_run
+from forge.ethyr.torch.device import one_thread
 from forge.ethyr.workers import BACKENDS, CapacityError, Placement, WorkerLostError, Workers
 from forge.trinity import algorithms, folder, handover, preflight
 from forge.trinity.config import Config
@@ -240,14 +240,3 @@ class Native:
     def _how_to_resume(self, preface: str) -> str:
         cluster = ["--ray-address", address] if (address := self.config.run.ray_address) else []
         return f"{preface} To go on: forge resume {shlex.join([str(self._folder), *cluster])}"
-
-
-@contextlib.contextmanager
-def one_thread() -> Iterator[None]:
-    """Cores are for workers, and sums must not depend on how many threads share them."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -13,11 +13,11 @@ from openskill.models import PlackettLuce
 from forge.blade.adapters.base import close
 from forge.core.errors import InputError
 from forge.core.intervals import half_width
+from forge.ethyr.torch.device import one_thread
 from forge.trinity import preflight
 from forge.trinity.arena import Game, scores
 from forge.trinity.config import Config
 from forge.trinity.entries import Entry
-from forge.trinity.smith import one_thread
 from forge.trinity.task import Task
 
 _TICKS = 1000

@@ -1,7 +1,8 @@
 """Moving arrays to and from a device. All that only CUDA can run is in this file."""
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -31,6 +32,17 @@ def resolve(name: str, worker: int = 0) -> torch.device:
 
 def gpu_present() -> bool:
     return torch.cuda.device_count() > 0
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """Cores are for workers, and sums must not depend on how many threads share them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def upload(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, torch.Tensor]:

@@ -125,7 +125,8 @@ class RayWorkers(Workers):
         try:
             parcel, cpu_seconds = self._ray.get(ready[0], timeout=self.timeout)
         except self._ray.exceptions.RayError as error:
-            cause = str(error).strip().rpartition("\n")[2].rstrip(".")
+            # Ray's last line has the cause, and then a paragraph of guesses.
+            cause = str(error).strip().rpartition("\n")[2].partition(". ")[0].rstrip(".")
             return Reply(worker, None, WorkerLostError(f"Worker {worker} was lost: {cause}."))
         return self._opened(worker, [memoryview(part) for part in parcel], cpu_seconds)
 

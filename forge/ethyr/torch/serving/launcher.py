@@ -10,6 +10,7 @@ import torch
 
 from forge.core.errors import InputError, unknown
 from forge.core.settings import to_number
+from forge.ethyr.torch.device import one_thread
 from forge.ethyr.torch.server import ParameterServer
 from forge.ethyr.torch.serving.requests import Answer, Finished
 from forge.ethyr.torch.serving.rounds import Rounds
@@ -61,10 +62,7 @@ def launch(
     function = _packed(fn)
     seed = int(torch.randint(2**62, (), device="cpu"))
     factory: Callable[[int], Runner] = partial(Runner, function, workers, seed, backend == "inline")
-    with contextlib.ExitStack() as stack:
-        # Processes have one thread each, and the number of threads decides how sums are rounded.
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
+    with one_thread(), contextlib.ExitStack() as stack:
         if backend == "inline":
             factory = partial(_ended_with, stack, factory)
         pool = BACKENDS[backend](factory, workers, timeout, Placement(ray_address, gpu))
