@@ -1,0 +1,93 @@
+"""What the studies share: their flags, their runs, and intervals over seeds.
+
+Every member gets the same number of agent-steps, the same number of slots, and the same maps,
+whatever the size of a world or of the population. The studies use each other's runs.
+"""
+
+import argparse
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+import forge
+from forge.blade import palette
+from forge.blade.world import WorldConfig
+from forge.blade.world.layout import MATERIALS
+from forge.blade.world.terrain import terrain
+from forge.core.files import publish
+from forge.core.intervals import half_width
+from forge.core.seeds import generator
+from forge.embyr.drawing import Chart
+
+AGENTS = (16, 32, 64, 128)
+
+
+def parse_flags(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--folder", type=Path, default=Path("logs/studies"))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--steps", type=float, default=4e6, help="Agent-steps for each member.")
+    parser.add_argument("--maps", type=int, default=32, help="Maps that each seed trains on.")
+    parser.add_argument("--ticks", type=int, default=1500, help="Of each measured world.")
+    parser.add_argument("--worlds", type=int, default=4, help="Measured for each seed.")
+    parser.add_argument("--workers", type=int, default=1)
+    return parser.parse_args()
+
+
+def trained(flags: argparse.Namespace, agents: int, members: int, seed: int) -> Path:
+    """The run's folder. It is started, resumed or left alone, as its state requires."""
+    run = flags.folder / f"maps{flags.maps}-agents{agents}-members{members}-seed{seed}"
+    steps = int(flags.steps) * members
+    options = {"steps": steps, "workers": flags.workers, "progress": False}
+    if not (run / "config.toml").exists():
+        print(f"Training {run}", flush=True)
+        settings = {"world.agents": agents, "world.maps": _maps(flags, seed)}
+        settings["run.worlds"] = members * flags.maps * max(AGENTS) // agents
+        forge.train("forage", run=run, seed=seed, members=members, settings=settings, **options)
+    elif not (run / "models.pth").exists() or forge.status(run)["agent_steps"] < steps:
+        print(f"Resuming {run}", flush=True)
+        forge.resume(run, **options)
+    return run
+
+
+def _maps(flags: argparse.Namespace, seed: int) -> list[Path]:
+    paths = [flags.folder / "maps" / f"seed{seed}-{index}.txt" for index in range(flags.maps)]
+    for index, path in enumerate(paths):
+        if not path.exists():
+            tiles = terrain(WorldConfig(), int(generator(seed, "study", index).integers(2**63)))
+            publish(path, "\n".join("".join(MATERIALS[t] for t in row) for row in tiles).encode())
+    return paths
+
+
+def remembered(
+    flags: argparse.Namespace, measure: Callable[..., Any], runs: list[Path], **options: int
+) -> Any:
+    """`measure(*runs, ticks=, worlds=, **options)`, unless it has been taken on these weights."""
+    options |= {"ticks": flags.ticks, "worlds": flags.worlds}
+    name = "-".join([measure.__name__, runs[-1].name, *(f"{k}{v}" for k, v in options.items())])
+    path = flags.folder / "results" / f"{name}.json"
+    basis = [forge.status(run)["params_sha256"] for run in runs]
+    if not path.exists() or json.loads(path.read_text())["basis"] != basis:
+        publish(path, json.dumps({"basis": basis, "result": measure(*runs, **options)}).encode())
+    return json.loads(path.read_text())["result"]
+
+
+def show(axes: Axes, label: str, xs: Sequence[int], samples: Any, line: int = 0) -> None:
+    """Draw and print the means of `samples[seeds, xs]`, with 95% intervals over the seeds."""
+    samples = np.array(samples, float)
+    mean, spread = samples.mean(0), half_width(samples, lambda sample: sample.mean(0))
+    style = {"color": palette.MEMBERS[line], "marker": "osD^v"[line], "capsize": 3}
+    axes.errorbar(xs, mean, spread, label=label, **style)
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(xs, labels=map(str, xs))
+    cells = (f"{x}: {m:.3g} ± {s:.2g}" for x, m, s in zip(xs, mean, spread, strict=True))
+    print(f"{label:<36}", " | ".join(cells))
+
+
+def save(flags: argparse.Namespace, figure: Chart, name: str) -> None:
+    publish(path := flags.folder / f"{name}.png", figure.png())
+    print(f"Drew {path}")
