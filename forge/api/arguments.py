@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,14 +32,12 @@ def output_file(name: PathLike) -> Path:
     """A path that can be written. It is better to find out before the work than after it."""
     path = Path(name).expanduser()
     try:
-        folder = next(parent for parent in path.absolute().parents or [path] if parent.exists())
-        is_folder = path.is_dir()
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder.")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        tempfile.TemporaryFile(dir=folder).close()  # Permissions do not tell of a read-only disk.
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-    if is_folder:
-        raise InputError(f"Cannot write {path}: it is a folder.")
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write in.")
     return path
 
 

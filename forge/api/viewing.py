@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -138,13 +137,7 @@ def replay(
 
 
 def _output(out: PathLike, *suffixes: str) -> Path:
-    try:
-        path = output_file(out)
-        # Permissions do not tell of a read-only disk, or of a name that is too long.
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror}.") from None
+    path = output_file(out)
     if path.suffix.lower() not in suffixes:
         raise InputError(f"Cannot write {path}: its name must end in {' or '.join(suffixes)}.")
     return path

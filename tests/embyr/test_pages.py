@@ -91,7 +91,7 @@ def test_names_and_settings_are_escaped(tmp_path, undrawn):
         ("report", ["--out", "x.gif"], "must end in .html"),
         ("replay", ["--out", "x.mp4"], "must end in .html or .gif"),
         ("report", ["--out", "."], "it is a folder"),
-        ("replay", ["--out", "report.html/x.gif"], "not a folder"),
+        ("replay", ["--out", "report.html/x.gif"], "Not a directory"),
         ("report", ["--out", "x" * 300 + ".html"], "too long"),
         ("report", ["nowhere"], "no run in nowhere"),
         ("report", ["--ticks", "0"], "ticks must be at least 1"),
