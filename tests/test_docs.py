@@ -30,7 +30,7 @@ def test_links_lead_to_pages_and_headings():
     ]
     assert len(links) > 10
     for page, name, anchor in links:
-        text = (page.parent / name if name else page).read_text()
+        text = (page.parent / name if name else page).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings], anchor
 
@@ -46,7 +46,7 @@ def test_the_example_config_loads(tmp_path):
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(examples(page, "python")), {"__name__": "__main__"})
-    runs = [config.parent for config in tmp_path.glob("logs/*/config.toml")]
+    runs = list(tmp_path.glob("logs/*"))
     assert bool(runs) == any("logs/" in example for example in examples(page, "python"))
     assert all(forge.status(run)["updates"] for run in runs)
 

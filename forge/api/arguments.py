@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forge.core.errors import InputError
 from forge.core.files import PathLike
+from forge.core.imports import name_of
 from forge.core.settings import to_number
 
 if TYPE_CHECKING:
@@ -26,6 +27,22 @@ def flat(settings: Mapping[str, Any] | None) -> dict[str, Any]:
     from forge.trinity.config import flatten
 
     return dict(flatten(settings or {}))
+
+
+def network_for(recorded: str, all_recorded: Iterable[str], given: Sequence[OwnCode]) -> OwnCode:
+    """Which of the networks `given` is for the run that `recorded` this name for its own.
+
+    A lone one may go by another name, unless the runs recorded several.
+    """
+    names = [network if isinstance(network, str) else name_of(network) for network in given]
+    if recorded in names:
+        return given[names.index(recorded)]
+    lone = len(given) == 1 and set(all_recorded) - {"auto"} == {recorded}
+    return given[0] if lone else None
+
+
+def as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
 
 
 def output_file(name: PathLike) -> Path:

@@ -7,7 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from forge.api.arguments import Assign, OwnCode, count, output_file, with_given
+from forge.api.arguments import (
+    Assign,
+    OwnCode,
+    as_list,
+    count,
+    network_for,
+    output_file,
+    with_given,
+)
 from forge.core.errors import InputError
 from forge.core.files import PathLike, publish
 from forge.core.settings import to_number
@@ -78,7 +86,7 @@ def tournament(
     from forge.trinity.config import SURVIVAL
     from forge.trinity.entries import common_ground, open_entry
 
-    names = [name for entry in entries for name in _as_list(entry)]
+    names = [name for entry in entries for name in as_list(entry)]
     if wrong := [name for name in names if not isinstance(name, str | os.PathLike)]:
         raise InputError(
             f"An entry is a run, a checkpoint file or scripted:NAME, not {wrong[0]!r}."
@@ -92,16 +100,15 @@ def tournament(
     if agents is not None and config.env.id.lower() != SURVIVAL:
         raise InputError(f"agents is the survival world's cap. Give {config.env.id} env.kwargs.")
     config = with_given(config, {"run.seed": seed, "world.agents": count("agents", agents)})
-    result = tournaments.play(
-        config, opened, worlds=worlds, ticks=ticks, networks=_as_list(network), assign=assign
-    )
+    recorded = [entry.network_id for entry in opened]
+    opened = [
+        entry._replace(network=network_for(entry.network_id, recorded, as_list(network)))
+        for entry in opened
+    ]
+    result = tournaments.play(config, opened, worlds=worlds, ticks=ticks, assign=assign)
     if out:
         publish(out, tournaments.as_csv(result))
     return result
-
-
-def _as_list(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
 
 
 def load_policy(

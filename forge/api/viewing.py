@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from forge.api.arguments import OwnCode, count, output_file
+from forge.api.arguments import OwnCode, as_list, count, network_for, output_file
 from forge.api.playing import open_for_play
 from forge.core.errors import InputError
 from forge.core.files import PathLike, publish
@@ -74,6 +74,7 @@ def report(
 
     path = _output(out, ".html")
     ticks, seed = count("ticks", ticks), _not_negative("seed", seed)
+    opened = named(runs)
 
     def played(run: Run) -> Survey | str:
         settings = flat_settings(run)
@@ -81,16 +82,21 @@ def report(
             return "Only the survival world has maps."
         if not play:
             return "The maps were not asked for."
+        from forge.trinity.trinity import Trinity, checked
+
         # Runs may be of several kinds, so each takes only the code that it was trained with.
         own_env = None if settings.get("env.id") == "survival" else env
-        own_network = None if settings.get("network.id") == "auto" else network
-        options: dict[str, Any] = {"env": own_env, "network": own_network, "trinity": trinity}
+        recorded = (flat_settings(other).get("network.id", "auto") for other in opened.values())
+        own_network = network_for(settings.get("network.id", "auto"), recorded, as_list(network))
+        classes = {k: v for k, v in vars(checked(trinity)).items() if f"code.{k}" in settings}
+        options: dict[str, Any] = {"env": own_env, "network": own_network}
+        options["trinity"] = Trinity(**classes)
         try:
             return survey(run, best=best, ticks=ticks, seed=seed, **options)
         except InputError as error:
             return f"There are no maps, as the run could not be played. {error}"
 
-    publish(path, report_page(named(runs), played))
+    publish(path, report_page(opened, played))
     return path
 
 

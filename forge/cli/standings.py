@@ -1,5 +1,6 @@
 """A tournament's result as a table."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,14 +8,16 @@ from typing import Any
 def standings(result: Mapping[str, Any]) -> str:
     entries, wins = result["entries"], result["head_to_head"]
     ranked = sorted(range(len(entries)), key=lambda index: -entries[index]["score"])
+    largest = max(abs(entry["score"]) for entry in entries) or 1
+    decimals = max(2 - math.floor(math.log10(largest)), 1)
     places = [str(place + 1) for place in range(len(entries))]
     rows = [["", "entry", "score", "95% interval", "rating", *(f"vs {p}" for p in places)]]
     for place, index in zip(places, ranked, strict=True):
         entry = entries[index]
-        interval = "{:,.1f} to {:,.1f}".format(*entry["interval"])
+        score, low, high = (f"{n:,.{decimals}f}" for n in (entry["score"], *entry["interval"]))
         shares = ["" if other == index else f"{wins[index][other]:.0%}" for other in ranked]
-        score, rating = f"{entry['score']:,.1f}", f"{entry['rating']:.1f}"
-        rows.append([place, entry["name"], score, interval, rating, *shares])
+        rating = f"{entry['rating']:.1f}"
+        rows.append([place, entry["name"], score, f"{low} to {high}", rating, *shares])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     aligns = [">", "<", *">" * (len(widths) - 2)]
     lines = ["  ".join(map("{:{}{}}".format, row, aligns, widths)).rstrip() for row in rows]

@@ -118,7 +118,9 @@ def over_seeds(curves: list[pd.Series], points: int) -> pd.DataFrame:
 
 
 def flat_settings(run: Run) -> dict[str, Any]:
-    return dict(_flatten(run.config, ""))
+    """With `code.god` and the like, for what the user gave the run that no setting names."""
+    code = run.provenance[-1].get("code", {}) if run.provenance else {}
+    return dict(_flatten({**run.config, "code": code}, ""))
 
 
 def _flatten(settings: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -55,14 +55,18 @@ def exposures(run: Run, last: float) -> pd.DataFrame:
     # These two come first, so that the lives can be cut to match them while the run trains.
     updates, living = run.updates["update"], run.living
     first = _first_update(run, last)
-    lives = run.read_lives(["update", "member", "lifetime"], ["death", "truncated"])
+    lives = run.read_lives(["update", "member", "lifetime"], ["death", "truncated", "worker"])
     lives = lives[lives["update"].between(first, updates.max())]
     entry, waited = np.zeros(len(lives)), np.zeros(len(living))
     if "death" in lives and len(lives):
+        # With staleness, each worker's worlds have a clock of their own.
+        stale = "staleness" in run.updates
+        lives, living = (own.assign(clock=own.worker if stale else 0) for own in (lives, living))
         lives = _since_the_worlds_began(lives)
-        start = lives.death.min() - 1 if first > updates.min() else 0
-        entry = (start - (lives.death - lives.lifetime)).to_numpy()
-        waited = (start - (lives.death.max() - living.age)).to_numpy()
+        clocks = lives.groupby("clock").death
+        start = (clocks.min() - 1) * (first > updates.min())
+        entry = (lives.clock.map(start) - (lives.death - lives.lifetime)).to_numpy()
+        waited = (living.clock.map(start - clocks.max()) + living.age).fillna(0).to_numpy()
     died = (lives.truncated != 1).to_numpy() if "truncated" in lives else np.ones(len(lives), bool)
     return pd.DataFrame(
         {
@@ -76,9 +80,9 @@ def exposures(run: Run, last: float) -> pd.DataFrame:
 
 def _since_the_worlds_began(lives: pd.DataFrame) -> pd.DataFrame:
     """A resume with other settings starts new worlds, whose clocks are not the old ones'."""
-    earliest = lives.groupby("update").death.min()
-    restarts = earliest.index[earliest.diff() < 0]
-    return lives[lives["update"] >= restarts[-1]] if len(restarts) else lives
+    earliest = lives.groupby(["clock", "update"]).death.min()
+    restarts = earliest.index[earliest.groupby("clock").diff() < 0].get_level_values("update")
+    return lives[lives["update"] >= restarts.max()] if len(restarts) else lives
 
 
 def kaplan_meier(lives: pd.DataFrame) -> pd.DataFrame:

@@ -101,7 +101,10 @@ class Run:
     def provenance(self) -> list[dict[str, Any]]:
         """Package versions and git commits: an entry for each time that they changed."""
         path = self.path / "provenance.json"
-        return json.loads(path.read_bytes()) if path.exists() else []
+        try:
+            return [dict(record) for record in json.loads(path.read_bytes())]
+        except (FileNotFoundError, TypeError, ValueError):  # Damaged notes must not hide a run.
+            return []
 
 
 def opened(run: PathLike) -> Run:

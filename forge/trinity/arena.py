@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from forge.blade.adapters.base import Adapter
+from forge.blade.adapters.base import Adapter, close
 from forge.blade.env import NOBODY, Columns, Env
 from forge.blade.lib import tables
 from forge.blade.lib.log import lifetime_score
 from forge.core.seeds import generator
+from forge.ethyr.torch.device import one_thread
 from forge.trinity.god import God
 from forge.trinity.players import Player
 from forge.trinity.task import Task
@@ -100,6 +101,17 @@ class Game:
             np.add.at(self.tally[..., 1], cells, 1)
             if not self._task.survival:
                 np.add.at(self.tally[..., 0], cells, lives["reward"])
+
+
+def play_game(task: Task, players: Sequence[Player], ticks: int) -> np.ndarray:
+    """The tally of a `Game` in all of the task's worlds, started anew."""
+    env = task.make_env(range(task.config.run.worlds))
+    try:
+        env.reset()
+        with one_thread():
+            return Game(task, env, players, task.config.run.seed).play(ticks)
+    finally:
+        close(env)
 
 
 def scores(task: Task, tally: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from forge.blade.scripted import SCRIPTED, script_name
 from forge.core.errors import InputError
-from forge.core.imports import name_of
 from forge.trinity import stored
 from forge.trinity.config import KWARGS, Config, flatten
 from forge.trinity.players import Frozen, Player, Scripted
@@ -26,15 +25,20 @@ class Entry(NamedTuple):
 
     name: str
     source: str | stored.Stored
+    network: Any = None  # The user's own, given again
 
-    def player(self, task: Task, networks: Sequence[Any], assign: Any) -> Player:
+    @property
+    def network_id(self) -> str:
+        return "auto" if isinstance(self.source, str) else self.source.config.network.id
+
+    def player(self, task: Task, assign: Any) -> Player:
         if isinstance(self.source, str):
             return Scripted(task, self.source)
         config = self.source.config
         if config.env.assign == "own" and assign is None:
             raise InputError("It assigns members by your own function. Pass it, with assign=.")
         own, moments = self.source.opened(
-            _network_for(config, networks), assign if config.env.assign == "own" else None
+            self.network, assign if config.env.assign == "own" else None
         )
         if own.spaces.shapes() != task.spaces.shapes():
             raise InputError(
@@ -56,43 +60,40 @@ def open_entry(name: str, best: bool) -> Entry:
     return Entry(name, stored.read(path, best))
 
 
-def _network_for(config: Config, given: Sequence[Any]) -> Any:
-    """With several to choose from, the one that has the name that the run recorded."""
-    if config.network.id == "auto":
-        return None
-    names = [network if isinstance(network, str) else name_of(network) for network in given]
-    if config.network.id in names:
-        return given[names.index(config.network.id)]
-    return given[0] if len(given) == 1 else None
-
-
 def common_ground(entries: Sequence[Entry], settings: Mapping[str, Any], env: Any) -> Config:
     """The rules that the entries trained under. Where they differ, `settings` must decide."""
-    chosen = [name.strip().lower().replace("-", "_") for name, _ in flatten(settings)]
     Config().updated(settings)  # It names a misspelt setting.
+    chosen = {name.strip().lower().replace("-", "_") for name in _by_key(dict(flatten(settings)))}
     for name in chosen:
         if not name.startswith(_SETTABLE):
             raise InputError(f"{name} has no effect on a tournament. Set `world` or `env.kwargs`.")
-    chosen += ["env.id", KWARGS] if env else []
+    chosen |= {"env.id"} if env else set()
     trained = {
-        entry.name: entry.source.config.flat()
+        entry.name: _by_key(entry.source.config.flat())
         for entry in entries
         if isinstance(entry.source, stored.Stored)
     }
     rules: dict[str, Any] = {}
-    for name in Config().flat() if trained else ():
-        values = [own[name] for own in trained.values()]
+    for name in dict.fromkeys(name for own in trained.values() for name in own):
+        values = [own.get(name, "not given") for own in trained.values()]
         if not name.startswith((*_SETTABLE, "env.id")) or name in _NOT_RULES:
             continue
         if name in _MOST_OF_ALL:
             rules[name] = max(values)
         elif all(value == values[0] for value in values):
             rules[name] = values[0]
-        elif not any(choice == name or choice.startswith(f"{name}.") for choice in chosen):
+        elif name.lower().replace("-", "_") not in chosen:
             raise _disagreement(name, dict(zip(trained, values, strict=True)))
     if not trained and not env and any(entry.source == "fighter" for entry in entries):
         rules["world.combat"] = True
     return Config(TEST=True).updated(rules).updated(settings).from_a_stranger().using(env)
+
+
+def _by_key(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings with each of the environment's arguments as one of them."""
+    others = {name: value for name, value in flat.items() if name.lower() != KWARGS}
+    tables = (table for name, table in flat.items() if name not in others)
+    return others | {key: v for table in tables for key, v in flatten(table, f"{KWARGS}.")}
 
 
 def _disagreement(setting: str, values: Mapping[str, Any]) -> InputError:

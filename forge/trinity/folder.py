@@ -15,9 +15,11 @@ from forge.blade.lib import stored_config
 from forge.blade.lib.segments import Log
 from forge.core.errors import InputError, check_version
 from forge.core.files import PathLike, publish
+from forge.core.imports import name_of
 from forge.ethyr.torch import checkpoint
 from forge.ethyr.torch.save import Saver
 from forge.trinity.config import Config
+from forge.trinity.task import Task
 
 _PACKAGES = ("forge-pantheon", "torch", "numpy", "numba", "h5py", "gymnasium", "opensimplex")
 _PROVENANCE = "provenance.json"
@@ -58,8 +60,8 @@ def open_config(folder: PathLike) -> Config:
         raise InputError(f"{source}: {error}") from None
 
 
-def write_config(config: Config) -> None:
-    """Record the config, and what this call of the run is made with."""
+def write_config(config: Config, classes: Mapping[str, str]) -> None:
+    """Record the config, and what this call is made with. `classes` are the user's, by role."""
     run = Path(config.MODELDIR)
     maps = [str(Path(name).absolute()) for name in config.world.maps]
     stored_config.write(run, config.updated({"world.maps": maps}).stored())
@@ -76,7 +78,14 @@ def write_config(config: Config) -> None:
         pass
     except (ValueError, TypeError):  # Damaged notes are no reason to refuse a resume.
         path.replace(path.with_suffix(".damaged"))
-    if history[-1:] != [record]:
+    given = {**classes, **({"assign": name_of(config.code.assign)} if config.code.assign else {})}
+    if config.code.weights is not None:
+        given["weights"] = hashlib.sha256(Task.of(config).given_weights().tobytes()).hexdigest()[
+            :16
+        ]
+    last = history[-1] if history and isinstance(history[-1], dict) else {}
+    record["code"] = last.get("code", {}) | given
+    if last != record:
         publish(path, json.dumps([*history, record], indent=1).encode())
 
 

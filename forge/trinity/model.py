@@ -170,7 +170,12 @@ class Model:
         """`checkpoint` without the files. `weight` is the number of lives behind `reward`.
 
         The reward was earned by the weights that the update began with, or by the `current` ones.
+        For those, NaN means that they were not measured.
         """
+        if current and not np.isfinite(reward):
+            self._measured = None
+            self.saver.pass_epoch()
+            return False
         measured = (not current and self._measured) or self.saver.snapshot(self.params, self.opt)
         self._measured = None
         reset_due, best = self.saver.track(measured, reward, weight), self.saver.best_snapshot

@@ -4,6 +4,7 @@ An opponent is a member number from `NPOP` up: first the scripts, then the snaps
 frozen. No number is used twice, so an agent has one policy for its whole life.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import torch
 
 from forge.blade.env import NOBODY, Env
 from forge.trinity.config import Config
-from forge.trinity.god import God
+from forge.trinity.god import God, teams
 from forge.trinity.players import Frozen, Scripted
 from forge.trinity.task import Task
 
@@ -20,9 +21,10 @@ _MOST_SCRIPTS = 100  # Snapshots are numbered after these, so a pool outlasts a 
 
 
 class Pool(NamedTuple):
-    """Snapshots, oldest first. The newest `opponents.snapshots` get births; others live out."""
+    """Snapshots, oldest first. Each role's newest get births, and the others live out."""
 
     numbers: np.ndarray
+    roles: np.ndarray
     weights: np.ndarray
     moments: np.ndarray
 
@@ -32,21 +34,32 @@ def freezes_after(config: Config, update: int) -> bool:
     return bool(wanted.share and wanted.snapshots) and not (config.TEST or update % wanted.interval)
 
 
+def roles(task: Task) -> np.ndarray:
+    """`[P]`. Members of one role take the same seats, so that a snapshot can stand in for any."""
+    config = task.config
+    if config.env.assign == "team":
+        count = len(teams(task.agents))
+    elif config.env.assign == "own":
+        count = config.NPOP
+    else:
+        count = 1 if "" in task.agents else math.gcd(config.NPOP, task.seats)
+    return np.arange(config.NPOP) % count
+
+
 def freeze(
-    config: Config,
-    pool: Pool | None,
-    weights: np.ndarray,
-    moments: np.ndarray,
-    alive: Iterable[int],
+    task: Task, pool: Pool | None, weights: np.ndarray, moments: np.ndarray, alive: Iterable[int]
 ) -> Pool:
-    """The pool with the next member in turn, and without the old snapshots that have died out."""
-    first = config.NPOP + _MOST_SCRIPTS
-    pool = pool or Pool(np.zeros(0, np.int64), weights[:0], moments[:0])
+    """The pool with each role's next member, and without the old snapshots that have died out."""
+    config, role_of = task.config, roles(task)
+    first, new = config.NPOP + _MOST_SCRIPTS, np.unique(role_of)
+    pool = pool or Pool(new[:0], new[:0], weights[:0], moments[:0])
     number = int(pool.numbers.max(initial=first - 1)) + 1
-    kept = np.isin(pool.numbers, list(alive)) | (pool.numbers > number - config.opponents.snapshots)
-    member = (number - first) % config.NPOP
-    added = np.array([number]), weights[member, None], moments[member, None]
-    return Pool(*(np.concatenate([old[kept], new]) for old, new in zip(pool, added, strict=True)))
+    turn = (number - first) // len(new)
+    members = [np.roll(np.flatnonzero(role_of == role), -turn)[0] for role in new]
+    recent = pool.numbers >= number - (config.opponents.snapshots - 1) * len(new)
+    kept = recent | np.isin(pool.numbers, list(alive))
+    added = number + new, new, weights[members], moments[members]
+    return Pool(*(np.concatenate([old[kept], rows]) for old, rows in zip(pool, added, strict=True)))
 
 
 class Opponents:
@@ -60,17 +73,26 @@ class Opponents:
         }
         self._frozen = Frozen(task, slots, device)
         self._snapshots = np.zeros(0, np.int64)
-        self._current = np.array(list(self._scripts), np.int64)
+        self._roles = roles(task)
+        self._stand_ins = [list(self._scripts) for _ in np.unique(self._roles)]
 
     def meet(self, pool: Pool) -> None:
         self._frozen.load(torch.from_numpy(pool.weights), pool.moments)
         self._snapshots = pool.numbers
-        self._current = np.array([*self._scripts, *pool.numbers[-self._config.snapshots :]])
+        self._stand_ins = [
+            [*self._scripts, *pool.numbers[pool.roles == role][-self._config.snapshots :]]
+            for role in np.unique(self._roles)
+        ]
 
     def take_places(self, members: np.ndarray) -> np.ndarray:
         """The `members` of some newcomers, with a share of them replaced by opponents."""
         taken = (members != NOBODY) & (self._rng.random(members.shape) < self._config.share)
-        return np.where(taken, self._rng.choice(self._current, members.shape), members)
+        role, members = self._roles[members], members.copy()
+        for own in np.unique(role[taken]):
+            if stand_ins := self._stand_ins[own]:  # A resume may have brought new roles.
+                places = taken & (role == own)
+                members[places] = self._rng.choice(stand_ins, np.count_nonzero(places))
+        return members
 
     def take_births(self, god: God, births: np.ndarray) -> np.ndarray:
         """God's quotas count members alone, so the worlds' caps are held here."""

@@ -34,9 +34,7 @@ class Pantheon:
         self.judge = Judge(self.net) if config.evaluation.interval and not config.TEST else None
         if self.judge:
             self.net.saver.smoothing = 0.0
-        # What the best is measured by. Scores by different standards cannot be compared.
-        game = {**config.stored()["evaluation"], "interval": None}
-        self._standard = self._last_standard = game if self.judge else {}
+        self._standard = self._last_standard = self.judge.standard() if self.judge else {}
         self._begun = False
 
     @property

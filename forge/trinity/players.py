@@ -67,7 +67,7 @@ class Player(ABC):
 
 
 class Frozen(Player):
-    """A network, with weights that only `load` changes."""
+    """A network, with weights that only `load` changes. It is greedy if it trained so."""
 
     members = 0
 
@@ -88,7 +88,8 @@ class Frozen(Player):
     ) -> np.ndarray:
         if self.memory:
             seen = seen | self.memory.addresses(places)
-        noise = rng.random((len(members), self.task.spaces.parts), np.float32)
+        shape = len(members), self.task.spaces.parts
+        noise = None if self.task.config.algo.greedy else rng.random(shape, np.float32)
         decision = self._policy.act(self._normaliser.apply(seen, members), members, noise)
         if self.memory and decision.state is not None:
             self.memory.remember(places, decision.observations, decision.state)

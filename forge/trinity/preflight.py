@@ -67,14 +67,13 @@ def _check_ray(config: Config) -> None:
 
 def _check_opponents(task: Task) -> None:
     config = task.config
-    for name in () if config.TEST else (*config.opponents.scripted, *config.evaluation.opponents):
+    in_games = config.evaluation.opponents if config.evaluation.interval else ()
+    wanted = {"opponents.share": config.opponents.share, "evaluation.opponents": in_games}
+    for name in () if config.TEST else (*config.opponents.scripted, *in_games):
         Scripted(task, name)
-    if (
-        task.seats == 1
-        and not config.TEST
-        and (config.opponents.share or config.evaluation.opponents)
-    ):
-        raise InputError("These worlds hold one agent each, so they have no place for opponents.")
+    for setting in filter(wanted.get, wanted) if task.seats == 1 else ():
+        if not (config.TEST or task.survival):
+            raise InputError(f"{setting}: a world of one agent has no place for opponents.")
 
 
 def _check_seats(task: Task) -> None:
@@ -133,7 +132,8 @@ def _weights(task: Task) -> int:
 
 def _check_memory(task: Task, side: int, place: torch.device) -> None:
     parts, run = memory_needed(task, side), task.config.run
-    if run.ray_address:  # The workers' part is on other machines.
+    if run.ray_address or (task.config.backend == "ray" and cluster.is_connected()):
+        # The workers' part is on other machines.
         parts = {_WEIGHTS: parts[_WEIGHTS] * _SERVER_COPIES / _copies(run.workers)}
     pools = {"memory": (parts, _host_memory())}
     if place.type == "cuda":

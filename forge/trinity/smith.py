@@ -108,7 +108,7 @@ class Native:
         self.pantheon.begin()
         if not config.TEST:
             files.remove_partial_files(self._folder)
-            folder.write_config(config)
+            folder.write_config(config, self.trinity.custom_classes())
 
     def _train_with_replacements(self, stop: StopRequests, observer: Observer | None) -> None:
         """After a loss, all go back to the last checkpoint, so the run stays exact."""
@@ -198,7 +198,7 @@ class Native:
 
     def _freeze(self, workers: Workers, alive: Iterable[int]) -> None:
         net = self.pantheon.net
-        self._pool = freeze(self.config, self._pool, net.model, net.moments, alive)
+        self._pool = freeze(net.task, self._pool, net.model, net.moments, alive)
         workers.call("meet", self._pool)
 
     def _read_clocks(self, workers: Workers) -> np.ndarray:

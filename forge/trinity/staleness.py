@@ -39,6 +39,9 @@ class Pace:
     def behind(self) -> bool:
         return bool(self._begun)
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._workers, name)
+
     def call(self, method: str, *args: Any) -> list[Any]:
         if method == "collect":
             return self._collect(*args)

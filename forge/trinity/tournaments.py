@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from openskill.models import PlackettLuce
 
-from forge.blade.adapters.base import close
 from forge.core.errors import InputError
 from forge.core.intervals import half_width
-from forge.ethyr.torch.device import one_thread
 from forge.trinity import preflight
-from forge.trinity.arena import Game, scores
+from forge.trinity.arena import play_game, scores
 from forge.trinity.config import Config
 from forge.trinity.entries import Entry
+from forge.trinity.players import Player
 from forge.trinity.task import Task
 
 _TICKS = 1000
@@ -31,10 +30,9 @@ def play(
     *,
     worlds: int | None,
     ticks: int | None,
-    networks: Sequence[Any],
     assign: Any,
 ) -> dict[str, Any]:
-    """Each world is played once for each entry, with the entries rotated through the same luck."""
+    """What `forge.tournament` returns."""
     worlds = worlds or (_SURVIVAL_WORLDS if Task.of(config).survival else _EPISODES)
     if worlds < 2:
         raise InputError("worlds must be at least 2: an interval comes from how they differ.")
@@ -44,28 +42,29 @@ def play(
     players = []
     for entry in (entries[index] for index in order):
         try:
-            players.append(entry.player(task, networks, assign))
+            players.append(entry.player(task, assign))
         except InputError as error:
             raise InputError(f"The entry {entry.name}: {error}") from None
 
-    tally = np.zeros((worlds, len(players), 2))
-    for shift in range(len(players)):
-        env = task.make_env(range(worlds))
-        try:
-            env.reset()
-            game = Game(task, env, players[shift:] + players[:shift], config.run.seed)
-            with one_thread():
-                tally += np.roll(game.play(ticks or _TICKS), shift, axis=1)
-        finally:
-            close(env)
-    if np.isnan(by_world := scores(task, tally)).any():
-        raise InputError(f"In {ticks or _TICKS} ticks, an entry had no score. Give more ticks.")
+    # With too few seats for all, entries would be compared on games against different opponents.
+    everyone = range(len(players))
+    in_pairs = not task.survival and 1 < task.seats < len(players)
+    tables = [list(t) for t in itertools.combinations(everyone, 2 if in_pairs else len(players))]
+    tally, wins = np.zeros((worlds, len(players), 2)), np.full((len(players),) * 2, 0.5)
+    results = []
+    for table in tables:
+        played = _rotate(task, [players[place] for place in table], ticks or _TICKS)
+        tally[:, table] += played
+        results.append(by_world := scores(task, played))
+        if np.isnan(by_world).any():
+            raise InputError(f"In {ticks or _TICKS} ticks, an entry had no score. Give more ticks.")
+        ahead = np.sign(by_world[:, :, None] - by_world[:, None, :])
+        wins[np.ix_(table, table)] = (1 + ahead.mean(0)) / 2
 
     overall = scores(task, tally.sum(0))
     spread = half_width(tally, lambda sample: scores(task, sample.sum(0)))
     low = np.maximum(overall - spread, 0 if task.survival else -math.inf)
-    ratings, given = _ratings(by_world), np.argsort(order)
-    wins = (1 + np.sign(by_world[:, :, None] - by_world[:, None, :]).mean(0)) / 2
+    ratings, given = _ratings(len(players), tables, results), np.argsort(order)
     return {
         "entries": [
             {
@@ -86,14 +85,25 @@ def play(
     }
 
 
-def _ratings(by_world: np.ndarray) -> list[float]:
-    """Each world is one match of all the entries. Their skills are fixed, so `tau` is 0."""
+def _rotate(task: Task, players: list[Player], ticks: int) -> np.ndarray:
+    """Play each world once for each player, with the players rotated through the same luck."""
+    run = task.config.run
+    tally = np.zeros((run.worlds, len(players), 2))
+    for shift in range(len(players)):
+        tally += np.roll(play_game(task, players[shift:] + players[:shift], ticks), shift, axis=1)
+    return tally
+
+
+def _ratings(count: int, tables: list[list[int]], results: list[np.ndarray]) -> list[float]:
+    """Each world of each table is a match. Skills are fixed, so `tau` is 0."""
     model = PlackettLuce(tau=0.0)
-    teams = [[model.rating()] for _ in by_world[0]]
-    for results in by_world:
-        ranks = (results[:, None] < results).sum(1)
-        teams = model.rate(teams, ranks=ranks.astype(float).tolist())
-    return [float(rating.mu) for rating in itertools.chain(*teams)]
+    teams = {place: [model.rating()] for place in range(count)}
+    for world in zip(*results, strict=True):
+        for table, scored in zip(tables, world, strict=True):
+            ranks = (scored[:, None] < scored).sum(1).astype(float).tolist()
+            rated = model.rate([teams[place] for place in table], ranks=ranks)
+            teams |= dict(zip(table, rated, strict=True))
+    return [float(rating.mu) for (rating,) in teams.values()]
 
 
 def as_csv(result: Mapping[str, Any]) -> bytes:

@@ -19,7 +19,7 @@ from forge.trinity.trinity import Trinity
 
 Look = Callable[[Observations, np.ndarray], None]
 
-_WITHOUT_VALUES = ("es", "ga")  # They leave the value head as random as it began.
+_WITHOUT_VALUES = ("es", "ga", "none")  # They leave the value head as random as it began.
 
 
 class Moment(NamedTuple):
@@ -49,7 +49,8 @@ class Watcher:
         while (short := config.NPOP - seats.caps(config, rules.agents, rules.random_cap).sum()) > 0:
             config = config.updated({"run.worlds": config.run.worlds - (-short // rules.agents)})
         self.members = config.NPOP
-        self.has_values = script is None and config.algo.name not in _WITHOUT_VALUES
+        learner = config.flat().get(f"{config.algo.name}.learner", config.algo.name)
+        self.has_values = script is None and learner not in _WITHOUT_VALUES
         self.sword = take_the_field(config, trinity, script)
         env = self.sword.gods[0].env
         if not isinstance(env, World):

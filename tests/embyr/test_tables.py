@@ -11,8 +11,9 @@ import forge
 from forge import InputError, embyr
 from forge.blade.observed import ALIVE
 from forge.embyr.territory import time_on_tiles
+from forge.trinity import God, Trinity
 from tests.embyr.logs import level_run, write_log
-from tests.helpers import run_python
+from tests.helpers import resume, run_python, saved, small_config, train_small
 
 
 def test_a_curve_pools_steps_and_deaths_and_not_ratios(tmp_path):
@@ -111,6 +112,21 @@ def test_seeds_are_grouped_and_get_students_interval(tmp_path):
     interval = stats.t.interval(0.95, 2, 30, stats.sem(scores))
     np.testing.assert_allclose(grouped[["score", "low", "high"]], [[30, *interval]] * 3)
     assert table.loc["slow"].low.isna().all()
+
+
+def test_runs_with_other_code_are_other_experiments(unbroken, tmp_path):
+    class Mine(God):
+        pass
+
+    weights = saved(unbroken)["params"]
+    own = train_small(tmp_path / "god", 1, Trinity(god=Mine))
+    starts = [
+        forge.train(small_config(tmp_path / str(n)), updates=1, weights=weights[n], progress=False)
+        for n in range(2)
+    ]
+    resume(starts[0], updates=2)
+    assert embyr.compare_runs(unbroken, own, *starts).group.nunique() == 4
+    assert {"code.god", "code.weights"} < set(embyr.differing_settings(own, *starts).index)
 
 
 def test_only_differing_settings_are_listed_under_names_that_differ(tmp_path):

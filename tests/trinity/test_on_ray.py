@@ -35,29 +35,25 @@ def test_the_same_seed_gives_the_same_run_on_every_backend(inline, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("spare", [True, False], ids=["another joins", "none joins"])
-def test_a_cluster_that_loses_a_node_finishes(inline, tmp_path, spare):
-    with clusters.running({"num_cpus": 1}, {"num_cpus": 1}) as nodes:
+def test_a_cluster_that_loses_a_node_finishes(inline, tmp_path):
+    def train(name, *faults):
+        def strike(row):
+            while row["update"] == 3 and pending:
+                pending.pop(0)()
 
-        def lose_a_node(row):
-            if row["update"] == 3 and not lost:
-                lost.append(nodes.kill_last())
-                if spare:
-                    nodes.add()
-
-        lost = []
+        pending = list(faults)
         changes = {"run__workers": 2, "run__updates": 6, "checkpoint__seconds": 0}
-        smith.Native(small_config(tmp_path, run__ray_address=nodes.address, **changes)).run(
-            lose_a_node
-        )
-    run = forge.load_run(tmp_path)
-    assert run.updates["update"].tolist() == [1, 2, 3, 4, 5, 6]
-    assert nodes.address not in (tmp_path / "config.toml").read_text()
-    if spare:
-        assert run.events.kind.tolist() == ["worker replaced"]
-        assert_same_run(run, inline)
-    else:
-        assert run.events.kind.tolist() == ["worker replaced", "fewer workers", "inexact"]
+        config = small_config(tmp_path / name, run__ray_address=nodes.address, **changes)
+        smith.Native(config).run(strike)
+        return forge.load_run(tmp_path / name)
+
+    with clusters.running({"num_cpus": 1}, {"num_cpus": 1}) as nodes:
+        replaced, reduced = train("a", nodes.kill_last, nodes.add), train("b", nodes.kill_last)
+    assert replaced.events.kind.tolist() == ["worker replaced"]
+    assert_same_run(replaced, inline)
+    assert reduced.events.kind.tolist() == ["worker replaced", "fewer workers", "inexact"]
+    assert reduced.updates["update"].tolist() == [1, 2, 3, 4, 5, 6]
+    assert "ray_address" not in reduced.config["run"]
 
 
 @pytest.mark.slow

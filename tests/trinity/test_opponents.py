@@ -1,5 +1,6 @@
 """Fixed opponents in training, and the best by a game against them."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -9,8 +10,9 @@ from forge.trinity import God, Sword, Trinity, load_config, smith
 from forge.trinity.arena import Game
 from forge.trinity.judge import Judge
 from forge.trinity.pantheon import Model
+from forge.trinity.players import Frozen
 from tests.helpers import assert_same_run, resume, saved, small_config, train_small
-from tests.toys import Cue, Teams, train_toy
+from tests.toys import Cue, Noise, Teams, train_toy
 
 POOL = {"opponents__share": 0.5, "opponents__snapshots": 2, "opponents__interval": 1}
 GAMES = {"evaluation__interval": 5, "evaluation__worlds": 2, "evaluation__ticks": 60}
@@ -113,13 +115,73 @@ def test_a_best_by_another_standard_does_not_stand(trained):
     assert forge.status(trained)["best_update"] == 13 and forge.status(trained)["best_score"] <= 6
 
 
+def test_a_best_under_other_rules_does_not_stand(tmp_path):
+    best = forge.status(train_small(tmp_path, 2, **GAMES))["best_score"]
+    famine = {"world__food": 2, "world__water": 2, "run__updates": 3}
+    smith.Native(small_config(tmp_path, LOAD=True, **famine, **GAMES)).run()
+    assert forge.status(tmp_path)["best_score"] < best
+
+
+def test_the_games_go_on_when_the_map_files_have_gone(tmp_path):
+    (tmp_path / "map.txt").write_text("LLLLL\nL...L\nL.F.L\nL...L\nLLLLL\n")
+    changes = GAMES | {"world__maps": [tmp_path / "map.txt"], "world__border": 1}
+    whole, broken = (train_small(tmp_path / str(n), n, **changes) for n in (5, 3))
+    (tmp_path / "map.txt").unlink()
+    assert_same_run(resume(broken, updates=5), whole)
+
+
+def test_only_a_game_can_call_for_a_rollback(tmp_path, monkeypatch):
+    monkeypatch.setattr(Judge, "score", lambda judge: 1.0)
+    run = train_small(tmp_path, 10, checkpoint__rollback=True, checkpoint__reset_tol=2, **GAMES)
+    assert run.events["update"].tolist() == [4, 10]
+
+
+def test_every_member_plays_in_the_games(tmp_path, monkeypatch):
+    def note(player, seen, members, *args):
+        played.update(members)
+        return decide(player, seen, members, *args)
+
+    played, decide = set(), Frozen._decide
+    monkeypatch.setattr(Frozen, "_decide", note)
+    train_toy(tmp_path, Noise, 1, {"NPOP": 11, "run.worlds": 11, "evaluation.interval": 1})
+    assert played == set(range(11))
+
+
+@pytest.mark.parametrize(("assign", "members"), [("team", 4), ("turn", 6)])
+def test_a_snapshot_takes_only_the_seats_that_it_trained_in(tmp_path, assign, members):
+    seats, sources = {}, {}
+
+    class Noting(Sword):
+        def meet(self, pool):
+            for number, row in zip(pool.numbers, pool.weights, strict=True):
+                sources[number] = row
+            super().meet(pool)
+
+        def reward(self, env, step):
+            for slot in np.flatnonzero(env.member >= 0):
+                seats.setdefault(env.member[slot], set()).add(slot % 3)
+            return step.reward
+
+    settings = {"NPOP": members, "env.assign": assign, "run.worlds": 24, "optim.lr": 0}
+    settings["opponents"] = {"share": 0.5, "interval": 1}
+    run = train_toy(tmp_path, Teams, 3, settings, trinity=Trinity(sword=Noting))
+    rows = saved(run)["params"].numpy()
+    source = {n: int((rows == sources[n]).all(1).argmax()) for n in seats if n >= members}
+    assert set(source.values()) == set(range(members))
+    assert all(seats[number] <= seats[member] for number, member in source.items())
+
+
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
         (None, {"opponents": {"share": 0.1, "scripted": "foragr"}}, "Did you mean 'forager'"),
         (None, {"opponents": {"share": 0.1, "snapshots": 0}}, "needs opponents.scripted or"),
         (None, {"opponents.scripted": "still"}, "does nothing while opponents.share is 0"),
-        (Teams, {"evaluation.opponents": "fighter"}, "plays the survival world only"),
+        (
+            Teams,
+            {"evaluation": {"interval": 1, "opponents": "fighter"}},
+            "plays the survival world only",
+        ),
         (Cue, {"opponents.share": 0.5}, "no place for opponents"),
     ],
 )

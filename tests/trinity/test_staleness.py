@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import forge
-from forge import InputError
+from forge import InputError, embyr
 from forge.ethyr.workers import BACKENDS
 from forge.trinity import Sword, Trinity
 from tests.helpers import resume, train_small
@@ -69,6 +69,9 @@ def test_a_slow_worker_falls_behind_by_the_bound_at_most(tmp_path, lagging, poll
     rollouts = [12, 12, 12 // (most + 1)]
     assert gradients.tolist() == [[count, 2 * count] for count in rollouts]
     assert_every_step_is_logged(run)
+    assert embyr.survival_curve(run, last=1).deaths.sum() == len(run.lives)
+    late = run.lives[run.lives["update"] > 6]
+    assert embyr.survival_curve(run, last=0.5).deaths.sum() == len(late)
 
 
 @pytest.mark.parametrize("changes", [{"checkpoint__seconds": 0}, {"opponents__share": 0.3}])

@@ -4,9 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 from gymnasium import spaces
 from scipy import stats
+from torch import nn
 
 import forge
 from forge import InputError
@@ -111,6 +113,73 @@ def test_a_trained_network_of_your_own_beats_random(tmp_path):
         forge.tournament(run, "scripted:random", env=Cue)
     result = forge.tournament(run, "scripted:random", env=Cue, network=[Teams, "tests.toys:Own"])
     assert result["entries"][0]["score"] > result["entries"][1]["interval"][1]
+
+
+class Duel:
+    """Rock, paper and scissors, as a PettingZoo game of one move."""
+
+    possible_agents = ("left", "right")
+
+    def __init__(self, stake=1, bonus=0):
+        self.stake, self.bonus = stake, bonus
+
+    def observation_space(self, name):
+        return spaces.Box(0, 1, (1,))
+
+    def action_space(self, name):
+        return spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return dict.fromkeys(self.agents, np.zeros(1, np.float32)), {}
+
+    def step(self, actions):
+        won, self.agents = self.stake * ((actions["left"] - actions["right"] + 1) % 3 - 1), []
+        rewards = {"left": self.bonus + won, "right": self.bonus - won}
+        return {}, rewards, dict.fromkeys(rewards, True), {}, {}
+
+
+class Habit(nn.Module):
+    def __init__(self, observation_space, action_space):
+        super().__init__()
+        self.logits = nn.Parameter(torch.zeros(3))
+
+    def forward(self, observation):
+        return self.logits + observation, observation[:, 0]
+
+
+def duellist(folder, move, **kwargs):
+    """It barely prefers its move, so it keeps to it only if it is played greedily."""
+    settings = {"algo.greedy": True, "env.kwargs": kwargs}
+    return train_toy(
+        folder, Duel, 0, settings, algo="es", network=Habit, weights=np.eye(3)[move] / 99
+    )
+
+
+def test_with_two_seats_every_pair_meets(tmp_path):
+    entries = [duellist(tmp_path / str(move), move) for move in range(3)]
+    result = forge.tournament(entries, env=Duel, network=Habit, worlds=4)
+    assert result["head_to_head"] == [[0.5, 0, 1], [1, 0.5, 0], [0, 1, 0.5]]
+    assert [(entry["score"], entry["lives"]) for entry in result["entries"]] == [(0, 16)] * 3
+
+
+def test_the_environment_keeps_the_arguments_that_the_entries_share(tmp_path):
+    entries = [duellist(tmp_path / str(move), move, stake=2 + move, bonus=10) for move in (0, 1)]
+    with pytest.raises(InputError, match="different rules: env.kwargs.stake is 2 for .*, 3 for"):
+        forge.tournament(entries, env=Duel, network=Habit)
+    for settings in ({"env.kwargs.stake": 5}, {"env": {"kwargs": {"stake": 5}}}):
+        result = forge.tournament(entries, env=Duel, network=Habit, worlds=2, settings=settings)
+        assert [entry["score"] for entry in result["entries"]] == [5, 15]
+
+
+def test_no_entry_is_played_by_anothers_network(tmp_path):
+    class Other(Habit):
+        pass
+
+    entries = [duellist(tmp_path / "one", 0), train_toy(tmp_path / "two", Duel, 0, network=Other)]
+    with pytest.raises(InputError, match="entry .*two: This run used your own network"):
+        forge.tournament(entries, env=Duel, network=Habit)
+    assert forge.tournament(entries, env=Duel, network=[Other, Habit], worlds=2)["worlds"] == 2
 
 
 def test_random_plays_flags_too():

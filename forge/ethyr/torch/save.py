@@ -104,10 +104,14 @@ class Saver:
             self.write(params, opt)
         return reset
 
-    def track(self, measured: Snapshot, reward: float, weight: float = 1.0) -> bool:
-        """`checkpoint` without the files. `weight` is how much evidence is behind `reward`."""
+    def pass_epoch(self) -> None:
+        """End an epoch that was not measured, and so cannot call for a reset."""
         self.epoch += 1
         self._stale += 1
+
+    def track(self, measured: Snapshot, reward: float, weight: float = 1.0) -> bool:
+        """`checkpoint` without the files. `weight` is how much evidence is behind `reward`."""
+        self.pass_epoch()
         if math.isfinite(reward) and weight > 0:
             self._sum = self.smoothing * self._sum + weight * float(reward)
             self._weight = self.smoothing * self._weight + weight

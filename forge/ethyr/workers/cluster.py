@@ -60,6 +60,10 @@ def connected(address: str | None, cpus: int) -> Iterator[Any]:
     yield ray
 
 
+def is_connected() -> bool:
+    return import_ray().is_initialized()
+
+
 def import_ray() -> Any:
     try:
         import ray

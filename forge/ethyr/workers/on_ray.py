@@ -53,6 +53,7 @@ class RayWorkers(Workers):
         self._stack = contextlib.ExitStack()
         self._calls: dict[Any, int] = {}
         self._actors: list[Any] = []
+        private = placement.address is None and not cluster.is_connected()
         ray = self._ray = self._stack.enter_context(
             cluster.connected(placement.address, self.count)
         )
@@ -60,7 +61,7 @@ class RayWorkers(Workers):
         group = self._reserve(needs)
         strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy
         # A private Ray has a home of its own, but workers need the user's, with its caches.
-        home = {} if placement.address else {"HOME": str(Path.home())}
+        home = {"HOME": str(Path.home())} if private else {}
         own_code = ray.put(pickle.dumps(sources.own_sources()))
         at_most_once = {"max_restarts": 0, "max_task_retries": 0}
         kind = ray.remote(num_cpus=1, num_gpus=needs.get("GPU", 0), **at_most_once)(_Actor)
