@@ -12,6 +12,7 @@ from openskill.models import PlackettLuce
 
 from forge.core.errors import InputError
 from forge.core.intervals import half_width
+from forge.core.seeds import generator
 from forge.trinity import preflight
 from forge.trinity.arena import play_game, scores
 from forge.trinity.config import Config
@@ -21,6 +22,7 @@ from forge.trinity.task import Task
 
 _TICKS = 1000
 _SURVIVAL_WORLDS, _EPISODES = 16, 64
+_RATED_MATCHES = 4000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -95,15 +97,23 @@ def _rotate(task: Task, players: list[Player], ticks: int) -> np.ndarray:
 
 
 def _ratings(count: int, tables: list[list[int]], results: list[np.ndarray]) -> list[float]:
-    """Each world of each table is a match. Skills are fixed, so `tau` is 0."""
-    model = PlackettLuce(tau=0.0)
-    teams = {place: [model.rating()] for place in range(count)}
-    for world in zip(*results, strict=True):
-        for table, scored in zip(tables, world, strict=True):
-            ranks = (scored[:, None] < scored).sum(1).astype(float).tolist()
+    """Each world of each table is a match. Skills are fixed, so `tau` is 0.
+
+    A rating leans towards its latest matches, so this is the mean over many orders of them.
+    """
+    model, rng, means = PlackettLuce(tau=0.0), generator(0, "ratings"), []
+    matches = [
+        (table, (scored[:, None] < scored).sum(1).astype(float).tolist())
+        for table, by_world in zip(tables, results, strict=True)
+        for scored in by_world
+    ]
+    for _ in range(math.ceil(_RATED_MATCHES / len(matches))):
+        teams = {place: [model.rating()] for place in range(count)}
+        for table, ranks in (matches[index] for index in rng.permutation(len(matches))):
             rated = model.rate([teams[place] for place in table], ranks=ranks)
             teams |= dict(zip(table, rated, strict=True))
-    return [float(rating.mu) for (rating,) in teams.values()]
+        means.append([rating.mu for (rating,) in teams.values()])
+    return np.mean(means, 0).tolist()
 
 
 def as_csv(result: Mapping[str, Any]) -> bytes:

@@ -18,6 +18,7 @@ from forge.core.intervals import half_width
 from forge.trinity.arena import Game
 from forge.trinity.players import Scripted
 from forge.trinity.task import Task
+from forge.trinity.tournaments import _ratings
 from tests.helpers import contents, small_config, train_small
 from tests.toys import Cue, Noise, Own, Teams, train_toy
 
@@ -87,6 +88,13 @@ def test_best_plays_the_best_weights(unbroken):
     for best in (True, False):
         first, second = forge.tournament(*entries, best=best, **QUICK)["entries"]
         assert (first["score"] == second["score"]) == best
+
+
+def test_ratings_do_not_favour_whoever_won_last():
+    by_world = np.array([[1, 0]] * 9 + [[0, 1]] * 7)
+    for results in (by_world, by_world[::-1]):
+        first, second = _ratings(2, [[0, 1]], [results])
+        assert first > 25 > second
 
 
 def test_the_interval_of_a_mean_is_students():
