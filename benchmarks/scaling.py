@@ -3,17 +3,36 @@
 import argparse
 import time
 from statistics import median
+from typing import Any
 
 import numpy as np
 from common import describe_machine, scratch
 
 import forge
+from forge.trinity import Sword, Trinity
 from forge.trinity.algorithms.ppo import PPO
 
 WORLDS_EACH = 128
 
 
-def measure(backend: str, workers: int, updates: int) -> dict[str, float]:
+class OneSlow(Sword):
+    """Worker 1 takes three times as long over everything."""
+
+    def collect(self, *args: Any) -> None:
+        self._slowly(super().collect, *args)
+
+    def learn(self, *args: Any) -> Any:
+        return self._slowly(super().learn, *args)
+
+    def _slowly(self, method: Any, *args: Any) -> Any:
+        started, result = time.perf_counter(), method(*args)
+        time.sleep(2 * (time.perf_counter() - started) * (self.worker == 1))
+        return result
+
+
+def measure(
+    backend: str, workers: int, updates: int, sword: type[Sword] = Sword, staleness: int = 0
+) -> dict[str, float]:
     """Means for an update. Checkpoints and logs are included, and start-up is not."""
     readings = []
 
@@ -26,15 +45,15 @@ def measure(backend: str, workers: int, updates: int) -> dict[str, float]:
 
     with scratch() as folder:
         options = {"backend": backend, "workers": workers, "updates": updates, "progress": False}
-        settings = {"run.worlds": WORLDS_EACH * workers}
-        forge.train("forage", run=folder, algo=Metered, settings=settings, **options)
+        options["settings"] = {"run.worlds": WORLDS_EACH * workers, "run.staleness": staleness}
+        forge.train("forage", run=folder, algo=Metered, trinity=Trinity(sword=sword), **options)
     means = np.subtract(readings[-1], readings[1]) / (len(readings) - 2)
     return dict(zip(("wall", "server", "worker", "out", "in", "steps"), means, strict=True))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--updates", type=int, default=30)
+    parser.add_argument("--updates", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--gigabits", type=float, default=10, help="The trainer's network.")
     parser.add_argument("--node", type=int, default=32, help="Workers on a node.")
@@ -59,16 +78,21 @@ def main() -> None:
     ratios = [runs["process"]["wall"] / runs["ray"]["wall"] for runs in rounds]
     print(f"Ray against processes: {median(ratios):.2f} (rounds: {np.round(ratios, 2)})")
 
+    for staleness in (0, 4):
+        run = measure("process", 2, args.updates, OneSlow, staleness)
+        print(f"One slow worker, staleness {staleness}: {run['steps'] / run['wall']:,.0f} a second")
+
     each = (four["server"] - two["server"]) / 2
     print(f"Projection, with {each * 1e3:.0f} ms of server CPU for each further worker:")
     for workers in (16, 100, 1000):
         server = two["server"] + each * (workers - 2)
         traffic = workers * two["in"] + np.ceil(workers / args.node) * two["out"]
         network = traffic * 8 / (args.gigabits * 1e9)
-        efficiency = two["worker"] / (two["worker"] + server + network)
+        work = two["worker"] * np.array([1, 8])
+        efficiency = work / (work + server + network)
         print(
             f"{workers} workers: server {server:.2f} s, network {network:.2f} s, "
-            f"efficiency {efficiency:.0%}, as good as {efficiency * workers:.0f} ideal workers"
+            f"efficiency {efficiency[0]:.0%}, or {efficiency[1]:.0%} with 8 times the worlds each"
         )
 
 

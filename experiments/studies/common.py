@@ -84,7 +84,8 @@ def show(axes: Axes, label: str, xs: Sequence[int], samples: Any, line: int = 0)
     axes.errorbar(xs, mean, spread, label=label, **style)
     axes.set_xscale("log", base=2)
     axes.set_xticks(xs, labels=map(str, xs))
-    cells = (f"{x}: {m:.3g} ± {s:.2g}" for x, m, s in zip(xs, mean, spread, strict=True))
+    form = ".0f" if mean.max() > 10 else ".3f"
+    cells = (f"{x}: {m:{form}} ± {s:{form}}" for x, m, s in zip(xs, mean, spread, strict=True))
     print(f"{label:<36}", " | ".join(cells))
 
 

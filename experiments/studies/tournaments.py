@@ -38,6 +38,7 @@ for (label, line), scores, theirs in zip(
     colour = right.lines[-1].get_color()
     right.plot(AGENTS, theirs, ":", color=colour, label=f"v1.0: {label}")
 left.set(title="One member each", ylabel="lifetime (ticks)", yscale="log")
+left.set_yticks(ticks := [50, 100, 200, 500, 1000], labels=map(str, ticks))
 right.set(title="v1.0's pairing")
 for axes in (left, right):
     axes.set(xlabel="agents in the tournament")
