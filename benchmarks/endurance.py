@@ -32,9 +32,9 @@ class TimedPantheon(Pantheon):
 
 
 class TimedRunner(smith.Native):
-    def _save(self, workers: Any) -> None:
+    def _save(self, *args: Any) -> None:
         with self.args.running():
-            super()._save(workers)
+            super()._save(*args)
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ def main() -> None:
     for recipe in ("forage", "combat"):
         for tolerance in args.tolerances:
             flags = ["--steps", args.steps, "--workers", 1, "--no-progress"]
+            flags += ["--set=evaluation.interval=0"]  # Rollback by the training score.
             if tolerance != "off":
                 flags += ["--set=checkpoint.rollback=on", f"--set=checkpoint.reset_tol={tolerance}"]
             scores, counts = [], []

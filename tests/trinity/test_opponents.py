@@ -11,6 +11,7 @@ from forge.trinity.arena import Game
 from forge.trinity.judge import Judge
 from forge.trinity.pantheon import Model
 from forge.trinity.players import Frozen
+from tests.devices import DEVICES, open_device
 from tests.helpers import assert_same_run, resume, saved, small_config, train_small
 from tests.toys import Cue, Noise, Teams, train_toy
 
@@ -69,6 +70,18 @@ def test_the_pool_and_the_games_survive_a_resume(tmp_path, recurrent):
     whole = train_small(tmp_path / "whole", 6, **changes)
     assert_same_run(resume(tmp_path / "broken", updates=6), whole)
     assert len(saved(whole)["extra"]["runner"]["pool"][0]) > 2
+
+
+@pytest.mark.parametrize("device", DEVICES[1:])
+def test_opponents_and_games_run_beside_a_device(tmp_path, device):
+    open_device(device)
+    changes = (
+        POOL | GAMES | {"evaluation__ticks": 5, "algo__horizon": 4, "opponents__scripted": "still"}
+    )
+    run = train_small(tmp_path, 2, run__device=device, **changes)
+    assert (
+        run.updates.evaluation.notna().all() and len(saved(run)["extra"]["runner"]["pool"][0]) >= 2
+    )
 
 
 def test_opponents_can_be_changed_or_dropped_on_a_resume(tmp_path):
