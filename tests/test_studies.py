@@ -30,6 +30,6 @@ def test_the_studies_draw_skip_what_is_finished_and_resume_the_rest(tmp_path, mo
     monkeypatch.setattr(forge, "tournament", None)
     assert "ing " not in study("tournaments") and contents(tmp_path) == before
 
-    assert study("niches", steps=500).count("Resuming") == 6
+    assert study("niches", steps=500).count("Resuming") == 2 * 4
     run = tmp_path / "maps1-agents128-members8-seed1"
     assert forge.status(run)["agent_steps"] >= 8 * 500

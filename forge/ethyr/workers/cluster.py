@@ -133,10 +133,10 @@ def _disconnect(ray: Any) -> None:
 
 @contextlib.contextmanager
 def _settings(ray: Any, environment: Mapping[str, str]) -> Iterator[None]:
-    """Apply `environment` for a while, and undo what Ray does to the handler of SIGTERM."""
+    """Apply `environment` for a while, and undo Ray's own changes to it and to SIGTERM."""
     constants = ray._private.ray_constants  # It read the environment when it was imported.
     across, handler = constants.ENABLE_RAY_CLUSTER, signal.getsignal(signal.SIGTERM)
-    before = {name: os.environ.get(name) for name in (*environment, "RAY_USAGE_STATS_ENABLED")}
+    before = dict(os.environ)
     os.environ.update(environment)
     if _ACROSS_MACHINES in environment:
         constants.ENABLE_RAY_CLUSTER = False
@@ -144,8 +144,9 @@ def _settings(ray: Any, environment: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         constants.ENABLE_RAY_CLUSTER = across
-        for name, value in before.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
 
