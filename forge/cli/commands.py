@@ -67,7 +67,7 @@ def status(run: str, as_json: bool) -> None:
 @click.option("--ticks", metavar="N", help="Ticks to play. Default: 2000 in the survival world.")
 @click.option("--episodes", metavar="N", help="Or lives for each member. Default elsewhere: 100.")
 @click.option("--greedy", is_flag=True, help="Take the likeliest action, and do not sample.")
-@click.option("--seed", default="0", metavar="N", help="The seed of the maps and the luck.")
+@options.play_seed
 @click.option("--device", default="cpu", metavar="DEV", help="cpu, cuda or cuda:N.")
 @options.settings
 @options.own_code
@@ -82,7 +82,7 @@ def evaluate(run: str, as_json: bool, **flags: Any) -> None:
 @click.option("--agents", metavar="N", help="A world's cap. Default: the entries' largest.")
 @click.option("--ticks", metavar="N", help="Ticks that a world lasts. Default: 1000.")
 @click.option("--worlds", metavar="N", help="Default: 16 survival worlds, or else 64 episodes.")
-@click.option("--seed", default="0", metavar="N", help="The seed of the maps and the luck.")
+@options.play_seed
 @options.best
 @click.option("--csv", metavar="FILE", help="Also write the result there.")
 @options.settings

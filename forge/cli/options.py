@@ -47,6 +47,9 @@ def _combine(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 best = click.option("--best", is_flag=True, help="Use the best checkpoint, not the latest.")
+play_seed = click.option(
+    "--seed", default="0", metavar="N", help="The seed of the maps and the luck."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 settings = click.option(
     "--set",

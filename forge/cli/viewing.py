@@ -9,8 +9,6 @@ import click
 import forge
 from forge.cli import options
 
-_seed = click.option("--seed", default="0", metavar="N", help="The seed of the maps and the luck.")
-
 
 @click.command()
 @click.argument("runs", nargs=-1, required=True, metavar="DIR...")
@@ -18,7 +16,7 @@ _seed = click.option("--seed", default="0", metavar="N", help="The seed of the m
 @click.option("--play/--no-play", default=True, help="Play each run, to draw its maps.")
 @options.best
 @click.option("--ticks", metavar="N", help="Ticks to play for the maps. Default: 500.")
-@_seed
+@options.play_seed
 @options.own_code
 @options.as_json
 def report(runs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
@@ -35,7 +33,7 @@ def report(runs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 @click.option("--ticks", metavar="N", help="Ticks to record. Default: 1000, or 200 for a GIF.")
 @click.option("--warmup", metavar="N", help="Ticks to play before that. Default: 200.")
 @click.option("--map", "--maps", "maps", metavar="FILE", help="Default: an unseen, generated map.")
-@_seed
+@options.play_seed
 @options.settings
 @options.own_code
 @options.as_json
