@@ -49,7 +49,8 @@ def check(config: Config, *, needs_maps: bool = True) -> Task:
     maps = read_maps(world) if needs_maps else []
     _check_memory(task, max(maps[0].shape) if maps else world.size, place)
     _check_seats(task)
-    _check_opponents(task)
+    if not config.TEST:
+        _check_opponents(task)
     if config.code.weights is not None:
         task.given_weights()
     if not task.uses_ann and isinstance(network := task.make_network(), Harness):
@@ -68,12 +69,11 @@ def _check_ray(config: Config) -> None:
 def _check_opponents(task: Task) -> None:
     config = task.config
     in_games = config.evaluation.opponents if config.evaluation.interval else ()
-    wanted = {"opponents.share": config.opponents.share, "evaluation.opponents": in_games}
-    for name in () if config.TEST else (*config.opponents.scripted, *in_games):
-        Scripted(task, name)
-    for setting in filter(wanted.get, wanted) if task.seats == 1 else ():
-        if not (config.TEST or task.survival):
-            raise InputError(f"{setting}: a world of one agent has no place for opponents.")
+    for name in (*config.opponents.scripted, *in_games):
+        Scripted(task, name)  # It refuses a script that cannot play here.
+    if task.seats == 1 and not task.survival and (config.opponents.share or in_games):
+        setting = "opponents.share" if config.opponents.share else "evaluation.opponents"
+        raise InputError(f"{setting}: a world of one agent has no place for opponents.")
 
 
 def _check_seats(task: Task) -> None:
