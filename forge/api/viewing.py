@@ -60,13 +60,14 @@ def report(
     ticks: int | None = None,
     seed: int = 0,
     env: OwnCode = None,
-    network: OwnCode = None,
+    network: OwnCode | Sequence[OwnCode] = None,
     trinity: Trinity | None = None,
 ) -> Path:
     """Write one self-contained page of the runs' figures and differing settings. Returns its path.
 
     Each run of the survival world is also surveyed, unless `play` is false. Where that cannot be
     done, as without the user's own `network`, the page says why and shows the log's figures.
+    `network` may be a list, if the runs have different ones of your own.
     """
     from forge.embyr.comparison import flat_settings, named
     from forge.embyr.curves import LIFETIME, measure

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+__all__ = ["NOBODY", "Env", "Step"]
+
 Observations = dict[str, np.ndarray]
 Columns = dict[str, np.ndarray]
 

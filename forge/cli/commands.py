@@ -87,9 +87,7 @@ def evaluate(run: str, as_json: bool, **flags: Any) -> None:
 @click.option("--csv", metavar="FILE", help="Also write the result there.")
 @options.settings
 @options.env
-@click.option(
-    "--network", multiple=True, metavar="MODULE:CALLABLE", help="An entry's own. May be repeated."
-)
+@options.networks
 @options.as_json
 def tournament(entries: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Compare runs, checkpoint files and scripted:NAME in shared, unseen worlds."""

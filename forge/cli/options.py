@@ -60,13 +60,14 @@ settings = click.option(
     help="Change any setting. May be repeated.",
 )
 env = click.option("--env", metavar="SPEC", help="gym:ID, or MODULE:CALLABLE that makes one.")
-own_code = _combine(
-    env,
-    click.option("--network", metavar="MODULE:CALLABLE", help="Makes a network of your own."),
-    click.option(
-        "--trinity", metavar="MODULE:NAME", callback=_import_trinity, help="A Trinity of your own."
-    ),
+network = click.option("--network", metavar="MODULE:CALLABLE", help="Makes a network of your own.")
+networks = click.option(
+    "--network", multiple=True, metavar="MODULE:CALLABLE", help="A run's own. May be repeated."
 )
+trinity = click.option(
+    "--trinity", metavar="MODULE:NAME", callback=_import_trinity, help="A Trinity of your own."
+)
+own_code = _combine(env, network, trinity)
 training = _combine(
     click.option("--updates", metavar="N", help="Stop at this many updates in all."),
     click.option("--steps", metavar="N", help="Stop at this many agent-steps in all."),

@@ -17,7 +17,9 @@ from forge.cli import options
 @options.best
 @click.option("--ticks", metavar="N", help="Ticks to play for the maps. Default: 500.")
 @options.play_seed
-@options.own_code
+@options.env
+@options.networks
+@options.trinity
 @options.as_json
 def report(runs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Write one page of figures for some runs, with the settings that differ."""
@@ -32,7 +34,7 @@ def report(runs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 @options.best
 @click.option("--ticks", metavar="N", help="Ticks to record. Default: 1000, or 200 for a GIF.")
 @click.option("--warmup", metavar="N", help="Ticks to play before that. Default: 200.")
-@click.option("--map", "--maps", "maps", metavar="FILE", help="Default: an unseen, generated map.")
+@click.option("--maps", metavar="FILE", help="One map. Default: an unseen, generated one.")
 @options.play_seed
 @options.settings
 @options.own_code

@@ -96,7 +96,7 @@ def seed_curves(group: Group, points: int) -> list[pd.Series]:
     """A curve for each seed. Runs of one seed are not independent, so only the longest counts."""
     longest: dict[Any, pd.Series] = {}
     for run in group.runs.values():
-        curve = learning_curve(run, points=points, members=False).score.dropna()
+        curve = learning_curve(run, points=points, by_member=False).score.dropna()
         seed = flat_settings(run).get("run.seed")
         if len(curve) and (seed not in longest or curve.index[-1] > longest[seed].index[-1]):
             longest[seed] = curve

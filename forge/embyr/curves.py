@@ -11,8 +11,8 @@ from forge.embyr.run import Run, opened
 LIFETIME, RETURN = "lifetime (ticks per death)", "mean return"
 
 
-def learning_curve(run: PathLike, *, points: int = 100, members: bool = True) -> pd.DataFrame:
-    """The run's `score`, and each member's `score_<member>`, by `agent_steps`.
+def learning_curve(run: PathLike, *, points: int = 100, by_member: bool = True) -> pd.DataFrame:
+    """The run's `score`, and with `by_member` each one's `score_<member>`, by `agent_steps`.
 
     Updates are pooled into at most `points` rows. A score is agent-steps per death or, outside
     the survival world, the mean return. The first updates are left out while their score is more
@@ -24,7 +24,7 @@ def learning_curve(run: PathLike, *, points: int = 100, members: bool = True) ->
     deaths = _increments(updates.lives)
     totals = updates.score.fillna(0) * deaths if returns else _increments(updates.agent_steps)
     sums, counts = pd.DataFrame({"score": totals}), pd.DataFrame({"score": deaths})
-    if members and len(updates):
+    if by_member and len(updates):
         own_sums, own_counts = _by_member(run, returns)
         sums, counts = sums.join(own_sums), counts.join(own_counts)
     kept = stretch >= 0

@@ -90,7 +90,7 @@ def _section(name: str, run: Run, survey: Callable[[Run], Survey | str]) -> dict
 
 def _numbers(run: Run, settings: Mapping[str, Any]) -> dict[str, str]:
     totals = {"updates": "update", "agent-steps": "agent_steps", "lives": "lives"}
-    scores = learning_curve(run, members=False).score.dropna()
+    scores = learning_curve(run, by_member=False).score.dropna()
     return {
         "members": _setting(settings.get("NPOP")),
         "seed": _setting(settings.get("run.seed")),

@@ -59,7 +59,7 @@ class EnvConfig(Section):
     id: str = setting(SURVIVAL, "`survival`, `gym:ID` or `module:callable`")
     kwargs: dict[str, Any] = setting({}, "Keyword arguments for it")  # noqa: RUF009
     vector: bool = setting(True, "Use a Gymnasium id's native vector form, if it has one")
-    slots: int | None = setting(None, "PettingZoo: most agents in a world at once", low=1)
+    seats: int | None = setting(None, "PettingZoo: most agents in a world at once", low=1)
     assign: str = setting(
         "turn", "How agents get members; `own` is your function", choices=("turn", "team", "own")
     )

@@ -14,7 +14,7 @@ from forge.trinity.task import Task
 
 logger = logging.getLogger(__name__)
 
-_SETTABLE = ("world.", KWARGS, "env.slots", "env.vector")
+_SETTABLE = ("world.", KWARGS, "env.seats", "env.vector")
 _SHAPE_SPACES = ("world.view", "world.agents_seen")
 _MOST_OF_ALL = ("world.agents", "world.combat")
 _NOT_RULES = ("world.maps", "world.random_cap")

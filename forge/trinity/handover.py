@@ -19,7 +19,7 @@ _NEW_WORLDS: tuple[str, ...] = (
     "run.worlds",
     "env.id",
     "env.kwargs",
-    "env.slots",
+    "env.seats",
     "env.vector",
 )
 _NEW_WORLDS += ("opponents.",)  # Living opponents would lose their players.

@@ -11,9 +11,10 @@ from forge.core.errors import InputError
 from forge.core.seeds import generator
 from forge.ethyr.normaliser import empty_moments
 from forge.ethyr.torch import device, evolve, save
+from forge.ethyr.torch.gradients import Gradients
 from forge.ethyr.torch.optim import ManualOptimizer
 from forge.ethyr.torch.param import getParameters
-from forge.ethyr.torch.server import Gradients, ParameterServer
+from forge.ethyr.torch.server import ParameterServer
 from forge.ethyr.torch.table import Table
 from forge.trinity.ancestry import Ancestry
 from forge.trinity.config import Config
@@ -91,7 +92,9 @@ class Model:
         self.saver.optional = set(self.saver.companions)
         if self.task.normalised or self.task.scales_rewards:
             self.saver.companions["normaliser"] = torch.from_numpy(self.moments)
-        self._server = None if config.TEST else ParameterServer({"population": self._table()})
+        self._server = None if config.TEST else ParameterServer()
+        if not config.TEST:
+            self.server.hold("population", self._table())
         self.opt = None if config.TEST else self.table.opt
         self._measured: save.Snapshot | None = None
 

@@ -26,6 +26,8 @@ from forge.trinity.staleness import Pace
 from forge.trinity.stopping import StopRequests
 from forge.trinity.trinity import Trinity, checked
 
+__all__ = ["Native"]
+
 logger = logging.getLogger(__name__)
 
 Observer = Callable[[Mapping[str, Any]], None]

@@ -74,7 +74,7 @@ class Task:
             raise InputError(
                 f"Unknown environment {env.id!r}. Give gym:{env.id}, MODULE:CALLABLE or survival."
             )
-        source = Source(maker, env.kwargs, env.slots, env.vector)
+        source = Source(maker, env.kwargs, env.seats, env.vector)
         return cls(config, source.agents, source.world, source)
 
     @classmethod

@@ -37,12 +37,12 @@ def test_a_life_ends_as_the_rules_say_and_the_next_begins():
 
 def test_each_life_has_a_name_and_quotas_hold():
     pytest.importorskip("pettingzoo")
-    env = parallel_env(populations=2, max_cycles=80, render_mode="rgb_array", **SMALL)
+    env = parallel_env(members=2, max_cycles=80, render_mode="rgb_array", **SMALL)
     first, _ = env.reset(seed=1)
-    assert list(first) == ["pop0_0", "pop1_1"]
+    assert list(first) == ["member0_0", "member1_1"]
     before, ends, most = env.render(), [], 0
     while env.agents:
-        most = max(most, sum(name.startswith("pop0") for name in env.agents))
+        most = max(most, sum(name.startswith("member0") for name in env.agents))
         _, rewards, died, cut_short, _ = env.step({})
         ends += [name for name in died if died[name] or cut_short[name]]
         assert rewards == {name: -float(dead) for name, dead in died.items()}
@@ -76,7 +76,7 @@ def test_a_trained_member_plays_the_exported_world(unbroken):
 
 def test_forge_trains_on_its_own_export_by_team(tmp_path):
     pytest.importorskip("pettingzoo")
-    settings = {"env.kwargs": {"populations": 2, **SMALL}, "env.assign": "team", "run.worlds": 1}
+    settings = {"env.kwargs": {"members": 2, **SMALL}, "env.assign": "team", "run.worlds": 1}
     run = train_toy(tmp_path, "forge.blade.export:parallel_env", 8, settings)
     assert set(run.lives.member) == {0, 1} and set(run.lives.reward) == {-1}
 

@@ -98,7 +98,7 @@ def test_names_and_settings_are_escaped(tmp_path, undrawn):
         ("report", ["--seed", "x"], "seed must be a whole number"),
         ("replay", ["--warmup", "-1"], "warmup must be at least 0"),
         ("replay", ["--ticks", "1e12"], "too many to record"),
-        ("replay", ["--map", "nothing.txt"], "Cannot read the map"),
+        ("replay", ["--maps", "nothing.txt"], "Cannot read the map"),
     ],
 )
 def test_a_mistake_is_named_and_costs_no_file(unbroken, tmp_path, command, flags, message):

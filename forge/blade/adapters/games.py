@@ -140,7 +140,7 @@ class Games(Adapter):
                 continue
             if not free:
                 raise InputError(
-                    f"A world has more agents than its {self.seats} slots. Raise env.slots."
+                    f"A world has more agents than its {self.seats} seats. Raise env.seats."
                 )
             seat = self._homes[name] if self._homes.get(name) in free else max(free)
             free.remove(seat)

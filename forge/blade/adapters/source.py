@@ -18,7 +18,7 @@ from forge.blade.env import Env
 from forge.blade.world import World, WorldConfig
 from forge.core.errors import InputError
 
-_FEWEST_OPEN_SLOTS = 64
+_FEWEST_OPEN_SEATS = 64
 
 
 class Source:
@@ -32,7 +32,7 @@ class Source:
         self,
         maker: str | Callable[..., Any],
         kwargs: Mapping[str, Any],
-        slots: int | None = None,
+        seats: int | None = None,
         vector: bool = True,
     ) -> None:
         self._maker, self._kwargs = maker, kwargs
@@ -47,7 +47,7 @@ class Source:
         if self._native:
             self._probe_native()
         else:
-            self._probe_game(slots)
+            self._probe_game(seats)
         self.spaces = Spaces(*zip(*self.agents.values(), strict=True))
 
     def make(self, worlds: range, seed: int) -> Env:
@@ -73,14 +73,14 @@ class Source:
         self.agents, self.seats = {"": (env.observation_space, env.action_space)}, env.seats
         close(env)
 
-    def _probe_game(self, slots: int | None) -> None:
+    def _probe_game(self, seats: int | None) -> None:
         game = self._game()
         with _explained("start"):
             game.reset(seed=0)  # Some import their physics only now.
         names = list(getattr(game, "possible_agents", None) or ())
         # A slot rests for a tick after a death, so worlds with open casts need some to spare.
         most = getattr(game, "max_num_agents", len(game.agents))
-        self.seats = slots or len(names) or max(2 * most, _FEWEST_OPEN_SLOTS)
+        self.seats = seats or len(names) or max(2 * most, _FEWEST_OPEN_SEATS)
         if not (names := names or list(game.agents)):
             raise InputError("The environment has no agents after a reset.")
         self.agents = {n: (game.observation_space(n), game.action_space(n)) for n in names}

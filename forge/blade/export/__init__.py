@@ -4,12 +4,11 @@ from typing import Any
 
 import gymnasium
 
-from forge.blade.export.single import SurvivalEnv
 from forge.core.errors import InputError
 
-__all__ = ["SurvivalEnv", "parallel_env"]
+__all__ = ["parallel_env"]
 
-gymnasium.register("forge/Survival-v0", f"{__name__}:SurvivalEnv", max_episode_steps=1000)
+gymnasium.register("forge/Survival-v0", f"{__name__}.single:SurvivalEnv", max_episode_steps=1000)
 
 
 def parallel_env(**settings: Any) -> Any:

@@ -11,21 +11,21 @@ from forge.core.errors import InputError
 
 
 class SurvivalParallelEnv(ParallelEnv):
-    """Each life has a new name, `pop<population>_<number>`, so there is no `possible_agents`.
+    """Each life has a new name, such as `member3_17`, so there is no `possible_agents`.
 
-    An episode begins with an agent of each population. It is cut short after `max_cycles` ticks.
+    An episode begins with an agent of each member. It is cut short after `max_cycles` ticks.
     """
 
     metadata = METADATA
 
     def __init__(
         self,
-        populations: int = 8,
+        members: int = 8,
         max_cycles: int = 1000,
         render_mode: str | None = None,
         **settings: Any,
     ) -> None:
-        self._stage = Stage(populations, render_mode, settings)
+        self._stage = Stage(members, render_mode, settings)
         self.max_cycles, self.render_mode = max_cycles, render_mode
         self.agents: list[str] = []
         self._rng = np.random.default_rng()
@@ -47,7 +47,7 @@ class SurvivalParallelEnv(ParallelEnv):
         stage.reset(self._rng)
         self._slots: dict[str, int] = {}
         self._ticks = self._lives = 0
-        stage.step(births=list(range(min(stage.populations, stage.cap))))
+        stage.step(births=list(range(min(stage.members, stage.cap))))
         self._name_newborn()
         self.agents = list(self._slots)
         return self._observe()
@@ -76,7 +76,7 @@ class SurvivalParallelEnv(ParallelEnv):
         for slot in sorted(
             set(np.flatnonzero(member != NOBODY).tolist()) - {*self._slots.values()}
         ):
-            self._slots[f"pop{member[slot]}_{self._lives}"] = slot
+            self._slots[f"member{member[slot]}_{self._lives}"] = slot
             self._lives += 1
 
     def _observe(self) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -23,14 +23,14 @@ class SurvivalEnv(gymnasium.Env):
     def __init__(
         self,
         others: str = "forager",
-        populations: int = 8,
+        members: int = 8,
         render_mode: str | None = None,
         **settings: Any,
     ) -> None:
         if others not in SCRIPTS:
             raise unknown("scripted agent", others, SCRIPTS)
         self._script, self.render_mode = SCRIPTS[others], render_mode
-        self._stage = Stage(populations, render_mode, settings)
+        self._stage = Stage(members, render_mode, settings)
         self.observation_space = self._stage.observation_space
         self.action_space = self._stage.action_space
         self._slot: int | None = None

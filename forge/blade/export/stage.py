@@ -24,16 +24,16 @@ _TERRAINS = 256  # Each is generated once and cached, so a reset is quick.
 
 
 class Stage:
-    """`settings` are those of the section `world`. Its agents form `populations` populations."""
+    """`settings` are those of the section `world`. The `members` have equal quotas."""
 
-    def __init__(self, populations: int, render_mode: str | None, settings: dict[str, Any]) -> None:
+    def __init__(self, members: int, render_mode: str | None, settings: dict[str, Any]) -> None:
         for name in settings.keys() - field_types(WorldConfig):
             raise unknown("setting", name, field_types(WorldConfig))
         if render_mode not in (None, *METADATA["render_modes"]):
             raise unknown("render_mode", str(render_mode), METADATA["render_modes"])
-        self.populations = to_number("populations", populations, int)
-        if self.populations < 1:
-            raise InputError(f"populations must be at least 1, not {populations}.")
+        self.members = to_number("members", members, int)
+        if self.members < 1:
+            raise InputError(f"members must be at least 1, not {members}.")
         self.config = config = WorldConfig(**settings)
         seen, self.action_space = agent_spaces(config)
         tiles = spaces.Box(0, len(MATERIALS) - 1, (config.view, config.view), np.uint8)
@@ -65,8 +65,8 @@ class Stage:
 
     def _draw_births(self, cap: int) -> list[int]:
         member, births = self.world.member, []
-        room = np.bincount(np.arange(self.cap) % self.populations, minlength=self.populations)
-        room -= np.bincount(member[member != NOBODY], minlength=self.populations)
+        room = np.bincount(np.arange(self.cap) % self.members, minlength=self.members)
+        room -= np.bincount(member[member != NOBODY], minlength=self.members)
         for _ in range(min(self.config.births, cap - int((member != NOBODY).sum()))):
             births.append(int(self._rng.choice(np.flatnonzero(room > 0))))
             room[births[-1]] -= 1

@@ -16,6 +16,8 @@ from forge.blade.lib.segments import Log
 from forge.core.errors import InputError
 from forge.core.files import PathLike
 
+__all__ = ["Quill"]
+
 _TOTALS = ("update", "agent_steps", "lives")
 _EVENTS_OF_STATE = ("branch", "rollback")  # These are undone with the updates they followed.
 

@@ -6,6 +6,8 @@ from torch import nn
 
 from forge.core.errors import InputError
 
+__all__ = ["getGrads", "getParameters", "setParameters", "zeroGrads"]
+
 
 def getParameters(ann: nn.Module) -> np.ndarray:
     """A float32 copy of all the weights."""

@@ -12,9 +12,11 @@ import torch
 from forge.core.errors import DamagedFileError, InputError, already_a_run
 from forge.core.files import PathLike
 from forge.ethyr.torch import checkpoint
+from forge.ethyr.torch.gradients import NonFiniteError, first_non_finite_row
 from forge.ethyr.torch.optim import ManualOptimizer
-from forge.ethyr.torch.server import NonFiniteError, first_non_finite_row
 from forge.ethyr.torch.snapshots import Snapshots
+
+__all__ = ["Saver"]
 
 logger = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ import torch
 from forge.core.errors import DamagedFileError, InputError, unknown
 from forge.core.files import PathLike
 from forge.ethyr.torch import checkpoint, values
-from forge.ethyr.torch.gradients import Gradients, NonFiniteError, first_non_finite_row
+from forge.ethyr.torch.gradients import Gradients, NonFiniteError
 from forge.ethyr.torch.table import Layout, Table
 from forge.ethyr.torch.updaters import Kind, Push
 
-__all__ = ["Gradients", "NonFiniteError", "ParameterServer", "first_non_finite_row"]
+__all__ = ["Gradients", "ParameterServer"]
 
 
 class ParameterServer:
@@ -24,8 +24,8 @@ class ParameterServer:
     A call that is refused changes nothing.
     """
 
-    def __init__(self, tables: Mapping[str, Table] | None = None) -> None:
-        self._tables = dict(tables or {})
+    def __init__(self) -> None:
+        self._tables: dict[str, Table] = {}
 
     def __getitem__(self, name: str) -> Table:
         if name in self:

@@ -17,6 +17,8 @@ from forge.ethyr.torch.gradients import NonFiniteError
 from forge.ethyr.torch.parallel import Parallel
 from forge.ethyr.torch.replica import call
 
+__all__ = ["Trainer"]
+
 Metrics = dict[str, float]
 
 

@@ -7,8 +7,7 @@ import torch
 from forge import InputError
 from forge.core.errors import DamagedFileError
 from forge.ethyr.torch import checkpoint
-from forge.ethyr.torch.client import launch
-from forge.ethyr.torch.server import NonFiniteError, ParameterServer
+from forge.ethyr.torch.client import NonFiniteError, ParameterServer, launch
 from forge.ethyr.torch.updaters import UPDATERS
 from forge.trinity.model import Model
 from tests.helpers import flip_a_bit, small_config
