@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from forge.core.errors import InputError
 from forge.core.files import PathLike
 from forge.core.imports import name_of
-from forge.core.settings import to_number
+from forge.core.settings import flatten, to_number
 
 if TYPE_CHECKING:
     from forge.trinity import Config
@@ -20,13 +20,7 @@ Assign = Callable[[Any, int], int] | None
 
 
 def with_given(config: Config, options: Mapping[str, Any]) -> Config:
-    return config.updated({k: value for k, value in flat(options).items() if value is not None})
-
-
-def flat(settings: Mapping[str, Any] | None) -> dict[str, Any]:
-    from forge.trinity.config import flatten
-
-    return dict(flatten(settings or {}))
+    return config.updated({name: value for name, value in flatten(options) if value is not None})
 
 
 def network_for(recorded: str, all_recorded: Iterable[str], given: Sequence[OwnCode]) -> OwnCode:

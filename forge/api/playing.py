@@ -83,8 +83,8 @@ def tournament(
     is a survival world's cap. `network` may be a list, if entries have different ones of your own.
     """
     from forge.trinity import tournaments
-    from forge.trinity.config import SURVIVAL
     from forge.trinity.entries import common_ground, open_entry
+    from forge.trinity.training_config import SURVIVAL
 
     names = [name for entry in entries for name in as_list(entry)]
     if wrong := [name for name in names if not isinstance(name, str | os.PathLike)]:
@@ -141,7 +141,7 @@ def open_for_play(
     """The config that loads a run's weights; or, for `"scripted:NAME"`, a config and the script."""
     from forge.blade.scripted import SCRIPTED, SCRIPTS, script_name
     from forge.trinity import folder, load_config
-    from forge.trinity.config import SURVIVAL
+    from forge.trinity.training_config import SURVIVAL
 
     script = None
     if isinstance(run, str) and run.lower().startswith(SCRIPTED):

@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from forge.api.arguments import Assign, OwnCode, flat, with_given
+from forge.api.arguments import Assign, OwnCode, with_given
 from forge.core.errors import InputError
 from forge.core.files import PathLike
+from forge.core.settings import flatten, spelling
 
 if TYPE_CHECKING:
     from forge.embyr.run import Run
@@ -58,7 +59,7 @@ def train(
     if isinstance(recipe, Config):
         config = recipe
     else:
-        named = {k: v for k, v in flat(settings).items() if k.strip().lower() == "env.id"}
+        named = {k: v for k, v in flatten(settings or {}) if spelling(k) == "env.id"}
         base = default_recipe(Config().updated(named).using(env))
         recipe = base if recipe is None else recipe
         config = load_config(recipe, base if env or named else None)
@@ -122,8 +123,8 @@ def load_run(run: PathLike) -> Run:
 def _run(config: Config, trinity: Trinity | None, progress: bool) -> Run:
     from forge.embyr.progress import Progress
     from forge.ethyr.torch.device import gpu_present
-    from forge.trinity.config import SURVIVAL
     from forge.trinity.smith import Native
+    from forge.trinity.training_config import SURVIVAL
 
     if config.TEST:
         raise InputError("TEST=True trains nothing. Use `forge eval`, or forge.evaluate().")

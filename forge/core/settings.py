@@ -8,7 +8,7 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from forge.core.errors import InputError, unknown
@@ -53,6 +53,23 @@ class Section:
 def field_types(section: type) -> dict[str, Any]:
     hints = _type_hints(section)
     return {field.name: hints[field.name] for field in dataclasses.fields(section)}
+
+
+def spelling(name: str) -> str:
+    """What the ways of typing one setting's name have in common."""
+    return name.strip().lower().replace("-", "_")
+
+
+def flatten(
+    settings: Mapping[str, Any], prefix: str = "", *, whole: str | None = None
+) -> Iterator[tuple[str, Any]]:
+    """Nested settings by their dotted names. The table named `whole` stays one value."""
+    for key, value in settings.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, Mapping) and spelling(name) != whole:
+            yield from flatten(value, f"{name}.", whole=whole)
+        else:
+            yield name, value
 
 
 def _convert(name: str, value: Any, kind: Any) -> Any:

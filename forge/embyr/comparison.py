@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 from forge.core.errors import InputError
 from forge.core.files import PathLike
 from forge.core.intervals import half_width
+from forge.core.settings import flatten
 from forge.embyr.curves import learning_curve
 from forge.embyr.run import Run, opened
 
@@ -120,15 +121,7 @@ def over_seeds(curves: list[pd.Series], points: int) -> pd.DataFrame:
 def flat_settings(run: Run) -> dict[str, Any]:
     """With `code.god` and the like, for what the user gave the run that no setting names."""
     code = run.provenance[-1].get("code", {}) if run.provenance else {}
-    return dict(_flatten({**run.config, "code": code}, ""))
-
-
-def _flatten(settings: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+    return dict(flatten({**run.config, "code": code}))
 
 
 def _experiment(run: Run) -> dict[str, Any]:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from forge.blade.scripted import SCRIPTED, script_name
 from forge.core.errors import InputError
+from forge.core.settings import flatten, spelling
 from forge.trinity import stored
-from forge.trinity.config import KWARGS, Config, flatten
+from forge.trinity.config import KWARGS, Config
 from forge.trinity.players import Frozen, Player, Scripted
 from forge.trinity.task import Task
 
@@ -63,13 +64,13 @@ def open_entry(name: str, best: bool) -> Entry:
 def common_ground(entries: Sequence[Entry], settings: Mapping[str, Any], env: Any) -> Config:
     """The rules that the entries trained under. Where they differ, `settings` must decide."""
     Config().updated(settings)  # It names a misspelt setting.
-    chosen = {name.strip().lower().replace("-", "_") for name in _by_key(dict(flatten(settings)))}
+    chosen = {spelling(name) for name, _ in flatten(settings)}
     for name in chosen:
         if not name.startswith(_SETTABLE):
             raise InputError(f"{name} has no effect on a tournament. Set `world` or `env.kwargs`.")
     chosen |= {"env.id"} if env else set()
     trained = {
-        entry.name: _by_key(entry.source.config.flat())
+        entry.name: dict(flatten(entry.source.config.flat()))
         for entry in entries
         if isinstance(entry.source, stored.Stored)
     }
@@ -82,18 +83,11 @@ def common_ground(entries: Sequence[Entry], settings: Mapping[str, Any], env: An
             rules[name] = max(values)
         elif all(value == values[0] for value in values):
             rules[name] = values[0]
-        elif name.lower().replace("-", "_") not in chosen:
+        elif spelling(name) not in chosen:
             raise _disagreement(name, dict(zip(trained, values, strict=True)))
     if not trained and not env and any(entry.source == "fighter" for entry in entries):
         rules["world.combat"] = True
     return Config(TEST=True).updated(rules).updated(settings).from_a_stranger().using(env)
-
-
-def _by_key(flat: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings with each of the environment's arguments as one of them."""
-    others = {name: value for name, value in flat.items() if name.lower() != KWARGS}
-    tables = (table for name, table in flat.items() if name not in others)
-    return others | {key: v for table in tables for key, v in flatten(table, f"{KWARGS}.")}
 
 
 def _disagreement(setting: str, values: Mapping[str, Any]) -> InputError:

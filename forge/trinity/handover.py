@@ -7,22 +7,22 @@ from typing import Any
 from forge.core.errors import InputError
 from forge.ethyr.workers import Workers
 from forge.trinity import seats
-from forge.trinity.config import LIMITS, NAMED_BY, Config
+from forge.trinity.config import NAMED_BY, Config
+from forge.trinity.training_config import LIMITS
 from forge.trinity.trinity import Trinity
 
 _NO_EFFECT = {f"run.{name}" for name in (*LIMITS, "backend", "worker_timeout", "worker_restarts")}
-_NO_EFFECT |= {"run.ray_address"}
-_NO_EFFECT |= {"checkpoint.seconds", "checkpoint.snapshots"}
+_NO_EFFECT |= {"run.ray_address", "checkpoint.seconds", "checkpoint.snapshots"}
 _NO_EFFECT |= {"world.maps"}  # Saved worlds hold their own terrain, wherever the files have gone.
-_NEW_WORLDS: tuple[str, ...] = (
+_NEW_WORLDS = (
     "world.",
     "run.worlds",
     "env.id",
     "env.kwargs",
     "env.seats",
     "env.vector",
+    "opponents.",  # Living opponents would lose their players.
 )
-_NEW_WORLDS += ("opponents.",)  # Living opponents would lose their players.
 _NEW_WORKERS = ("run.workers", "run.device", "run.seed")
 
 

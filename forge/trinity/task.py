@@ -21,8 +21,9 @@ from forge.core.errors import InputError
 from forge.core.seeds import generator
 from forge.ethyr.torch.param import getParameters
 from forge.trinity.ann import ANN
-from forge.trinity.config import SURVIVAL, Config
+from forge.trinity.config import Config
 from forge.trinity.networks import DefaultNetwork, Harness
+from forge.trinity.training_config import SURVIVAL
 
 _GYM = "gym:"
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from forge.blade.lib import stored_config
 from forge.core.errors import InputError, unknown
 from forge.core.files import PathLike
-from forge.trinity.config import SURVIVAL, Config
+from forge.trinity.config import Config
+from forge.trinity.training_config import SURVIVAL
 
 DEFAULT, GENERAL = "forage", "general"
 RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}

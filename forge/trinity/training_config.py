@@ -1,0 +1,126 @@
+"""The settings that every run has. The defaults are the `classic` recipe's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from forge.core.errors import unknown
+from forge.core.settings import Section, setting
+from forge.ethyr.workers import BACKENDS
+
+LIMITS = ("updates", "steps", "seconds")
+SURVIVAL = "survival"
+ALGORITHMS = ("pg", "ppo", "es", "ga", "pbt", "selection")
+
+
+@dataclass(frozen=True)
+class RunConfig(Section):
+    section = "run"
+
+    seed: int = setting(0, "Every random stream derives from it", low=0)
+    worlds: int = setting(64, "Worlds in all, divided among the workers", low=1)
+    workers: int = setting(2, "Workers", low=1, high=4096)
+    backend: str = setting(
+        "auto",
+        "`auto` is `ray` with a `ray_address`, `inline` for one worker, and else `process`",
+        choices=("auto", *BACKENDS),
+    )
+    staleness: int = setting(
+        0, "`pg`, `ppo`: updates that a slow worker may fall behind; 0 waits for all", low=0
+    )
+    device: str = setting("cpu", "`cpu`, `cuda:N`, or `cuda` to deal workers over all GPUs")
+    updates: int | None = setting(None, "Stop at this many updates in all", low=0)
+    steps: int | None = setting(None, "Stop at this many agent-steps in all", low=0)
+    seconds: float | None = setting(None, "Stop after this much training in one call", low=0)
+    worker_timeout: float = setting(300.0, "Seconds of silence that mean a worker hangs", low=0.1)
+    worker_restarts: int = setting(3, "Times that lost workers are replaced in one call", low=0)
+    ray_address: str | None = setting(
+        None, "The Ray cluster to join, as `HOST:PORT` or `auto`. It is not stored with the run"
+    )
+
+
+@dataclass(frozen=True)
+class EnvConfig(Section):
+    section = "env"
+
+    id: str = setting(SURVIVAL, "`survival`, `gym:ID` or `module:callable`")
+    kwargs: dict[str, Any] = setting({}, "Keyword arguments for it")  # noqa: RUF009
+    vector: bool = setting(True, "Use a Gymnasium id's native vector form, if it has one")
+    seats: int | None = setting(None, "PettingZoo: most agents in a world at once", low=1)
+    assign: str = setting(
+        "turn", "How agents get members; `own` is your function", choices=("turn", "team", "own")
+    )
+    normalize_observations: bool = setting(True, "Standardise each Box, except for `ANN`")
+    normalize_rewards: bool = setting(True, "Scale rewards, except in the survival world")
+
+
+@dataclass(frozen=True)
+class NetworkConfig(Section):
+    section = "network"
+
+    id: str = setting("auto", "`auto` chooses from the spaces; `module:callable` is your own")
+    recurrent: bool = setting(False, "`auto`: add a GRU")
+    embedding: int = setting(32, "`ANN`: width of each input's code", low=1, high=4096)
+    hidden: int = setting(64, "Width of the hidden layers", low=1, high=16384)
+    compiled: bool = setting(True, "`ANN`: use the kernels, if widths are multiples of 32")
+    weights: str = setting(
+        "random", "What members start from; `own` is your `weights=`", choices=("random", "own")
+    )
+
+
+@dataclass(frozen=True)
+class AlgoConfig(Section):
+    section = "algo"
+
+    name: str = setting("pg", f"`{'`, `'.join(ALGORITHMS)}`, or `module:Class`")
+    horizon: int = setting(32, "Ticks in an update's rollout", low=1)
+    discount: float = setting(0.99, "Discount per tick", low=0, high=1)
+    value_weight: float = setting(0.25, "Weight of the value loss", low=0)
+    entropy: float = setting(0.01, "Weight of the entropy bonus", low=0)
+    sequence: int = setting(16, "Ticks that a recurrent network's gradient flows back", low=1)
+    gae_lambda: float = setting(0.9, "`ppo`: decay of the advantage estimate", low=0, high=1)
+    clip: float = setting(0.2, "`ppo`: how far a probability's ratio may move from 1", low=0)
+    epochs: int = setting(1, "`ppo`: passes over each rollout", low=1)
+    minibatches: int = setting(8, "`ppo`: optimiser steps in a pass", low=1, high=65536)
+    episode_ticks: int = setting(1000, "`es`, `ga`: ticks after which an episode is cut", low=1)
+    greedy: bool = setting(False, "`es`, `ga`: take the likeliest actions, and do not sample")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if ":" not in self.name:
+            if (name := self.name.strip().lower()) not in ALGORITHMS:
+                raise unknown("algo.name", self.name, ALGORITHMS)
+            object.__setattr__(self, "name", name)
+
+
+@dataclass(frozen=True)
+class OptimConfig(Section):
+    section = "optim"
+
+    name: str = setting("adam", "`ManualAdam` or `ManualSGD`", choices=("adam", "sgd"))
+    lr: float = setting(1e-3, "Learning rate", low=0, high=1e6)
+    weight_decay: float = setting(
+        1e-5, "Share of each weight added to its gradient", low=0, high=1e6
+    )
+    momentum: float = setting(0.9, "SGD's momentum, or Adam's first beta", low=0, high=0.9999)
+    clip: float = setting(
+        5.0, "Bound on each element of the averaged gradient", low=1e-9, high=1e30
+    )
+    anneal_updates: int = setting(
+        0, "Updates over which the rate falls linearly; 0 is never", low=0
+    )
+    anneal_to: float = setting(0.1, "Share of the rate that is left after them", low=0, high=1)
+
+
+@dataclass(frozen=True)
+class CheckpointConfig(Section):
+    section = "checkpoint"
+
+    seconds: float = setting(10.0, "Time between writes of the checkpoints and the log", low=0)
+    snapshots: int = setting(6, "Earlier checkpoints kept", low=1)
+    smoothing: float = setting(
+        0.9, "Share of its past that the smoothed score keeps", low=0, high=1
+    )
+    rollback: bool = setting(
+        True, "Go back to the best after `reset_tol` updates without a new one"
+    )
+    reset_tol: int = setting(256, "Saver's `resetTol`", low=1)
