@@ -69,7 +69,7 @@ class Pantheon:
                 statistics["diversity"] = diversity(self.net.params.detach())
         self.quill.totals["update"] = self.tick
         self.quill.scrawl(lives, steps)
-        self.lives = tables.concatenate(lives)
+        self.lives = self.quill.lives
         self.steps = np.zeros_like(self.steps) if steps is None else steps
         rolled_back = self._track(tables.length(self.lives), steps, infos)
         self.log_lineage()

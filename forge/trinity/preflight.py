@@ -32,6 +32,7 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 
 def check(config: Config, *, needs_maps: bool = True) -> Task:
+    """The task. Its config holds what the files in `world.maps` do, so they are read once."""
     run = config.run
     if run.workers > run.worlds:
         raise InputError(f"{run.workers} workers cannot share {run.worlds} worlds (run.worlds).")
@@ -46,7 +47,14 @@ def check(config: Config, *, needs_maps: bool = True) -> Task:
             f"The settings in `world` are the survival world's, and do nothing to {config.env.id}."
             " Give its arguments in env.kwargs."
         )
-    maps = read_maps(world) if needs_maps else []
+    try:
+        maps = read_maps(world)
+    except InputError:
+        if needs_maps:
+            raise
+        maps = []
+    if config.world.maps:  # An environment of the user's own reads its own.
+        task.config = task.config.with_maps(maps)
     _check_memory(task, max(maps[0].shape) if maps else world.size, place)
     _check_seats(task)
     if not config.TEST:

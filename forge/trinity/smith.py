@@ -10,10 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
-
 from forge.blade.lib import tables
-from forge.blade.world.maps import read_maps
 from forge.core import files
 from forge.core.errors import ForgeError, InputError, already_a_run
 from forge.ethyr.torch.device import one_thread
@@ -24,6 +21,7 @@ from forge.trinity.opponents import Pool, freeze, freezes_after
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.staleness import Pace
 from forge.trinity.stopping import StopRequests
+from forge.trinity.stopwatch import Stopwatch
 from forge.trinity.trinity import Trinity, checked
 
 __all__ = ["Native"]
@@ -44,7 +42,7 @@ class Native:
 
     def run(self, observer: Observer | None = None) -> None:
         """`observer` is given each update's row of the log."""
-        self._seconds_in_call, self._ever_started = 0.0, False
+        self._watch, self._ever_started = Stopwatch(), False
         with self._own_folder(), one_thread(), StopRequests() as stop:
             earlier = folder.read_records(self._folder)
             self._open(self._first_config())
@@ -67,9 +65,9 @@ class Native:
     @contextlib.contextmanager
     def _own_folder(self) -> Iterator[None]:
         resuming = self.config.LOAD or self.config.BEST
+        # A resume needs no map files: its worlds are saved.
         task = preflight.check(self.config, needs_maps=self.config.TEST or not resuming)
-        with contextlib.suppress(InputError):  # A resume needs no files: its worlds are saved.
-            self.config = self.config.with_maps(read_maps(self.config.world))
+        self.config = self.config.with_maps(task.config.code.maps)
         self._algorithm = algorithms.find(self.config)
         self._algorithm.check(task)
         self._hire = self.trinity.for_algorithm(self._algorithm.god).hire
@@ -105,8 +103,7 @@ class Native:
         handover.check_classes(self.trinity, self._saved, ("pantheon", "god", "sword"))
         self._algorithm_state = self._saved.get("algorithm", {})
         self._pool = Pool(*self._saved["pool"]) if self._saved.get("pool") else None
-        self._seconds = self._saved.get("seconds", 0.0)
-        self._cpu_seconds = self._saved.get("cpu_seconds", 0.0)
+        self._watch.load_state_dict(self._saved)
         self.pantheon.begin()
         if not config.TEST:
             files.remove_partial_files(self._folder)
@@ -173,7 +170,7 @@ class Native:
         if kind in self._algorithm_state:
             algorithm.load_state_dict(self._algorithm_state[kind])
         saved_at, unsaved = time.monotonic(), False
-        self._clocks = self._read_clocks(workers)
+        self._watch.start(workers, self.pantheon.judge)
         while not (finished := stop.received or self._reached_limit()) or pace.behind:
             steps, tick = quill.totals["agent_steps"], self.pantheon.tick
             overdue = time.monotonic() - saved_at >= config.checkpoint.seconds
@@ -185,8 +182,8 @@ class Native:
             self.pantheon.log_lineage()
             if freezing:
                 self._freeze(workers, itertools.chain(*workers.call("members_alive")))
-            speed = (quill.totals["agent_steps"] - steps) / self._count_time(workers)
-            quill.row.update(seconds=self._seconds, steps_per_second=speed)
+            speed = (quill.totals["agent_steps"] - steps) / self._watch.lap()
+            quill.row.update(seconds=self._watch.seconds, steps_per_second=speed)
             if config.run.staleness:
                 quill.row["staleness"] = pace.staleness
             unsaved = time.monotonic() - saved_at < config.checkpoint.seconds or pace.behind
@@ -203,23 +200,9 @@ class Native:
         self._pool = freeze(net.task, self._pool, net.model, net.moments, alive)
         workers.call("meet", self._pool)
 
-    def _read_clocks(self, workers: Workers) -> np.ndarray:
-        """Wall-clock and CPU time, without the games that choose the best."""
-        judging = self.pantheon.judge.clocks if self.pantheon.judge else 0
-        return np.array([time.perf_counter(), time.process_time() + workers.cpu_seconds]) - judging
-
-    def _count_time(self, workers: Workers) -> float:
-        """Add the time since the last call, saves included, to the run's. Returns the seconds."""
-        before, self._clocks = self._clocks, self._read_clocks(workers)
-        seconds, cpu_seconds = (self._clocks - before).tolist()
-        self._seconds += seconds
-        self._seconds_in_call += seconds
-        self._cpu_seconds += cpu_seconds
-        return seconds
-
     def _reached_limit(self) -> bool:
         run = self.config.run
-        done = self.pantheon.tick, self.pantheon.quill.totals["agent_steps"], self._seconds_in_call
+        done = self.pantheon.tick, self.pantheon.quill.totals["agent_steps"], self._watch.in_call
         limits = run.updates, run.steps, run.seconds
         return any(
             limit is not None and at >= limit for at, limit in zip(done, limits, strict=True)
@@ -231,7 +214,7 @@ class Native:
         if algorithm:
             self._algorithm_state = {self._algorithm.__name__: algorithm.state_dict()}
         state = handover.gather(workers, self.config)
-        state |= {"seconds": self._seconds, "cpu_seconds": self._cpu_seconds, "pool": self._pool}
+        state |= {**self._watch.state_dict(), "pool": self._pool}
         state |= {"classes": self.trinity.custom_classes(), "algorithm": self._algorithm_state}
         self.pantheon.save({"runner": state}, tables.concatenate(workers.call("living")))
 

@@ -89,6 +89,8 @@ class Quill:
         self.interval, self.returns = interval, returns
         self.row: dict[str, Any] = {}
         """The latest update's row. What is added to it before the next `scrawl` is logged too."""
+        self.lives: Columns = {}
+        """The latest update's lives, from all workers."""
         self.totals = dict.fromkeys(_TOTALS, 0)
         self._pending = None if modeldir is None else _Pending(Path(modeldir).absolute())
         self._flushed_at = time.monotonic()
@@ -112,7 +114,7 @@ class Quill:
             scores = lifetime_score(steps, deaths_by_member(lives, members)) if members else None
         for name, amount in zip(_TOTALS, (1, int(total), deaths), strict=True):
             self.totals[name] += amount
-        self.row = {**self.totals, "time": time.time(), "score": score}
+        self.lives, self.row = lives, {**self.totals, "time": time.time(), "score": score}
         if members:
             self.row["member_scores"] = scores
         if self._pending:

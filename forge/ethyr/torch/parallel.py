@@ -20,7 +20,6 @@ from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 from forge.core.errors import InputError
 from forge.ethyr.torch.replica import NetState, Replica, tensors_in
 from forge.ethyr.workers import BACKENDS, Workers
-from forge.ethyr.workers.base import silence
 
 _SMALLEST_SHARE = 2  # Batch normalisation cannot train on one sample.
 _JOIN_SECONDS = 60
@@ -81,21 +80,13 @@ class Parallel:
 
     def call(self, method: str, *args: Any, seconds: float | None = None) -> list[Any]:
         """The first error ends all the processes, as the others may be waiting for that rank."""
-        if (pool := self._pool) is None:
+        if self._pool is None:
             raise InputError("The devices were closed between a pass and its gradient.")
-        results, seconds = {}, seconds or self._timeout
         try:
-            pool.send(range(pool.count), method, *args)
-            while pool.busy:
-                if (reply := pool.receive(seconds)) is None:
-                    raise silence(min(pool.busy), seconds)
-                if reply.error:
-                    raise reply.error
-                results[reply.worker] = reply.result
+            return self._pool.call_together(method, *args, seconds=seconds)
         except BaseException:
             self.close()
             raise
-        return [results[rank] for rank in range(pool.count)]
 
     def close(self) -> None:
         self._pool = self._structure = self.latest = None

@@ -84,6 +84,10 @@ class Workers(ABC):
         """`call`, with each worker's own arguments. If a worker is lost, all are closed."""
         return self._gather(method, arguments, self.timeout)
 
+    def call_together(self, method: str, *args: Any, seconds: float | None = None) -> list[Any]:
+        """`call`, for workers that wait for each other in it: the first error closes them all."""
+        return self._gather(method, [args] * self.count, seconds or self.timeout, fatal=Exception)
+
     def send(self, workers: Sequence[int], method: str | None, *args: Any) -> None:
         """Begin a call on `workers`, none of which may be busy, and do not wait for it."""
         if self._closed:
@@ -107,8 +111,13 @@ class Workers(ABC):
         return None
 
     def _gather(
-        self, method: str | None, arguments: Sequence[Arguments], timeout: float
+        self,
+        method: str | None,
+        arguments: Sequence[Arguments],
+        timeout: float,
+        fatal: type[Exception] = WorkerLostError,
     ) -> list[Any]:
+        """An error that is not `fatal` is raised once every worker has answered."""
         shared = all(args is arguments[0] for args in arguments)
         replies: dict[int, Reply] = {}
         try:
@@ -119,7 +128,7 @@ class Workers(ABC):
             while self.busy:
                 if (reply := self.receive(timeout)) is None:
                     raise silence(min(self.busy), timeout)
-                if isinstance(reply.error, WorkerLostError):
+                if isinstance(reply.error, fatal):
                     raise reply.error
                 replies[reply.worker] = reply
         except BaseException:  # Unread replies would be taken for those of the next call.
