@@ -21,7 +21,6 @@ from forge.core.files import PathLike, publish
 from forge.core.settings import to_number
 
 if TYPE_CHECKING:
-    from forge.blade.scripted import Script
     from forge.trinity import Config, Trinity
     from forge.trinity.actor import Actor
 
@@ -137,22 +136,19 @@ def open_for_play(
     env: OwnCode,
     network: OwnCode,
     assign: Assign,
-) -> tuple[Config, Script | None]:
-    """The config that loads a run's weights; or, for `"scripted:NAME"`, a config and the script."""
-    from forge.blade.scripted import SCRIPTED, SCRIPTS, script_name
+) -> tuple[Config, str | None]:
+    """The config that loads a run's weights; or, for `"scripted:NAME"`, a config and that name."""
+    from forge.blade.scripted import SCRIPTED, script_name
     from forge.trinity import folder, load_config
-    from forge.trinity.training_config import SURVIVAL
 
     script = None
     if isinstance(run, str) and run.lower().startswith(SCRIPTED):
-        config, script = load_config(), SCRIPTS[script_name(run)]
+        config, script = load_config(), script_name(run)
     else:
         config = folder.open_config(run).updated({"LOAD": True, "BEST": best})
     if maps is not None and not isinstance(maps, str | os.PathLike):
         maps = list(maps)
     config = config.updated({"world.maps": ()}).updated(settings or {}).using(env, network, assign)
-    if script and config.env.id != SURVIVAL:
-        raise InputError("Scripted agents play the survival world only.")
     config = with_given(
         config, {"run": {"seed": seed, "device": device}, "world.maps": maps or None}
     )

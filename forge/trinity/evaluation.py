@@ -10,12 +10,12 @@ import torch
 from forge.blade.env import Columns, Observations
 from forge.blade.lib import tables
 from forge.blade.lib.log import deaths_by_member, lifetime_score, mean_returns
-from forge.blade.scripted import Script
 from forge.ethyr.torch.device import one_thread
 from forge.ethyr.torch.rollout import Decision
 from forge.trinity import handover, preflight, seats
 from forge.trinity.config import Config
 from forge.trinity.model import Model
+from forge.trinity.players import Scripted
 from forge.trinity.sword import Sword
 from forge.trinity.task import Task
 from forge.trinity.trinity import Trinity
@@ -31,10 +31,12 @@ _MOST_TICKS_FOR_EPISODES = 20_000
 
 
 class _ScriptedSword(Sword):
-    script: Script
+    """Seats a script where the members would act."""
+
+    player: Scripted
 
     def decide(self, observations: Observations, members: np.ndarray) -> Decision:
-        actions = torch.from_numpy(self.script(self.config.world, observations, self.rng))
+        actions = torch.from_numpy(self.player.choose(observations, len(members), self.rng))
         return Decision(actions, torch.zeros(len(members)), torch.zeros(len(members)), {})
 
 
@@ -42,12 +44,12 @@ def evaluate(
     config: Config,
     trinity: Trinity,
     *,
-    script: Script | None,
+    script: str | None,
     ticks: int | None,
     episodes: int | None,
     greedy: bool,
 ) -> dict[str, Any]:
-    """Play the weights that `config` loads, or else `script`. It writes nothing."""
+    """Play the weights that `config` loads, or else the named `script`. It writes nothing."""
     config = config.updated({"TEST": True})
     task = Task.of(config)
     if not (task.survival or ticks):
@@ -72,14 +74,14 @@ def evaluate(
     }
 
 
-def take_the_field(config: Config, trinity: Trinity, script: Script | None) -> Sword:
+def take_the_field(config: Config, trinity: Trinity, script: str | None) -> Sword:
     """One worker in new, held-out worlds, with the weights that `config` loads or with `script`."""
     config = config.updated({"TEST": True, "run.workers": 1, "run.backend": "inline"})
-    preflight.check(config)
+    config = config.with_maps(preflight.check(config).config.code.maps)
     sword: Sword
     if script:
         sword = _ScriptedSword(config, None, trinity.god)
-        sword.script = script
+        sword.player = Scripted(sword.task, script)
     else:
         model = Model(config)
         handover.check_classes(trinity, model.saver.extra.get("runner", {}), ("god", "sword"))

@@ -111,14 +111,18 @@ class Scripted(Player):
     def _decide(
         self, seen: Observations, members: np.ndarray, places: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
+        return self.choose(seen, len(members), rng)
+
+    def choose(self, seen: Observations, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The actions for `count` observations."""
         spaces = self.task.spaces
         if self.task.survival:
             return self._script(self.task.config.world, seen, rng)
-        noise = rng.random((len(members), spaces.parts), np.float32)
+        noise = rng.random((count, spaces.parts), np.float32)
         if not spaces.sizes:
             return 2 * noise - 1
-        legal = seen.get(MASK, np.ones((len(members), spaces.outputs), bool))
+        legal = seen.get(MASK, np.ones((count, spaces.outputs), bool))
         if spaces.outputs < sum(spaces.sizes):  # A flag may always be off.
-            legal = np.stack([np.ones_like(legal), legal], -1).reshape(len(members), -1)
+            legal = np.stack([np.ones_like(legal), legal], -1).reshape(count, -1)
         logits = torch.from_numpy(np.where(legal, 0, -np.inf))
         return distribution(logits, spaces.sizes).sample(torch.from_numpy(noise)).numpy()

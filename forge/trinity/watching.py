@@ -7,7 +7,6 @@ import numpy as np
 
 from forge.blade.env import NOBODY, Observations
 from forge.blade.observed import ALIVE, STYLE_NAMES
-from forge.blade.scripted import Script
 from forge.blade.world import World
 from forge.core.errors import InputError
 from forge.ethyr.torch.rollout import Decision
@@ -38,9 +37,7 @@ class Moment(NamedTuple):
 class Watcher:
     """Plays held-out worlds on the CPU: `worlds` of them, or more if the members need the seats."""
 
-    def __init__(
-        self, config: Config, trinity: Trinity, script: Script | None, worlds: int
-    ) -> None:
+    def __init__(self, config: Config, trinity: Trinity, script: str | None, worlds: int) -> None:
         task = Task.of(config.updated({"TEST": True}))
         if not task.survival:
             raise InputError(f"Only the survival world has a map to show, not {config.env.id}.")

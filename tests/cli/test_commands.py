@@ -77,6 +77,14 @@ def test_eval_is_seeded_and_heeds_its_flags(unbroken, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("env", "low", "high"), [("CartPole-v1", 18, 27), ("Pendulum-v1", -1400, -1050)]
+)
+def test_the_random_script_is_scored_in_any_environment(env, low, high):
+    result = as_json("eval", "scripted:random", "--env", f"gym:{env}", "--episodes", 8)
+    assert low < result["score"] < high and result["lives"] == 8 * len(result["members"])
+
+
+@pytest.mark.parametrize(
     ("command", "message"),
     [
         ("train forrage", "Unknown recipe 'forrage'. Did you mean 'forage'?"),
@@ -101,6 +109,8 @@ def test_eval_is_seeded_and_heeds_its_flags(unbroken, tmp_path):
         ("eval trained --ticks 0", "ticks must be at least 1"),
         ("eval trained --ticks 1 --episodes 1", "not both"),
         ("eval trained --maps trained/config.toml", "line 1, column 2: unknown character"),
+        ("eval scripted:forager --env gym:CartPole-v1", "plays the survival world only"),
+        ("replay scripted:random --env gym:CartPole-v1", "Only the survival world has a map"),
         ("eval scripted:forger", "Did you mean 'forager'?"),
     ],
 )
