@@ -221,6 +221,21 @@ def test_copies_have_the_module_and_no_connection():
     assert {name.partition("/")[0] for name in server} == {"model0", "model1", "optimizer0"}
 
 
+@pytest.mark.parametrize(
+    ("make", "table"),
+    [(SyncedModel, "model0/bias"), (lambda n: ServerOptimizer(n.parameters()), "optimizer0/1")],
+)
+def test_a_client_that_lacks_a_parameter_is_refused_when_it_is_made(make, table):
+    def work(worker):
+        try:
+            make(nn.Linear(2, 2, bias=worker.index == 0))
+        except InputError as error:
+            return str(error)
+
+    accepted, refusal = inline(work)
+    assert accepted is None and f"Worker 0 shares {table!r}, and worker 1 does not" in refusal
+
+
 def test_a_refused_sync_changes_no_table_and_pull_recovers():
     def work(worker):
         model = SyncedModel(network(0))

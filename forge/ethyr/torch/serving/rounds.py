@@ -50,6 +50,8 @@ class Rounds:
         self._pending: dict[str, dict[int, Push]] = {}
         self._refusals: dict[int, ForgeError] = {}
         """Of rounds that failed, for the workers that took part and have yet to be told."""
+        self._sets: dict[str, tuple[int, frozenset[str]]] = {}
+        """For each table: who first asked for it, and all the tables of that request."""
 
     def submit(self, worker: int, request: Request) -> None:
         try:
@@ -175,6 +177,18 @@ class Rounds:
     def _check_layouts(self, worker: int, request: Create) -> None:
         for name, declared in request.tables.items():
             self._server.check_layout(name, declared.layout, f"worker {worker}")
+        # A client that lacks some of the tables would leave the others' rounds waiting for it.
+        own = frozenset(request.tables)
+        earlier = dict.fromkeys(self._sets[name] for name in request.tables if name in self._sets)
+        for other, theirs in earlier:
+            if odd := own ^ theirs:
+                has, lacks = (worker, other) if min(odd) in own else (other, worker)
+                raise InputError(
+                    f"Worker {has} shares {min(odd)!r}, and worker {lacks} does not. A client "
+                    "must have the same parameters and buffers on every worker."
+                )
+        for name in own:
+            self._sets.setdefault(name, (worker, own))
 
     def _meet(self) -> bool:
         """With every worker waiting: load, or create, or else open the barrier."""
