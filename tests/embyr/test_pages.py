@@ -13,7 +13,7 @@ from forge.blade import palette
 from forge.cli import main
 from forge.embyr import drawing
 from forge.embyr.animation import animation
-from forge.trinity import God, Trinity
+from forge.trinity import ANN, God, Trinity
 from forge.trinity.recordings import record
 from tests.embyr.logs import AWKWARD_NAMES, level_run, write_log
 from tests.helpers import ROOT, contents, set_flags, start_python, train_small, wait_until
@@ -68,6 +68,38 @@ def test_a_run_of_the_users_own_code_says_what_it_lacks(tmp_path, undrawn):
         "pass the classes again" in page and 'alt="Lifetime' in page and 'alt="Niches' not in page
     )
     assert 'alt="Niches' in reported(run, trinity=Trinity(god=Own))
+
+
+class Unplayable(God):
+    def spawn(self):
+        raise AssertionError("This God was given to a run that did not train with it.")
+
+
+OWN, UNPLAYABLE = Trinity(god=Own), Trinity(god=Unplayable)
+
+
+def test_a_report_gives_a_trinity_only_to_the_runs_that_had_one(unbroken, tmp_path, undrawn):
+    own = train_small(tmp_path / "own", trinity=OWN).path
+    for runs, name in [([unbroken], "UNPLAYABLE"), ([unbroken, own], "OWN")]:
+        invoke("report", *runs, "--ticks", 40, "--trinity", f"{__name__}:{name}")
+        assert (tmp_path / "report.html").read_text().count('alt="Niches') == len(runs)
+
+
+class Left(ANN):
+    pass
+
+
+class Right(ANN):
+    pass
+
+
+def test_a_report_takes_a_network_for_each_run(tmp_path, undrawn):
+    names = [f"{__name__}:Left", f"{__name__}:Right"]
+    runs = [
+        train_small(tmp_path / name.partition(":")[2], 1, network__id=name).path for name in names
+    ]
+    invoke("report", *runs, "--ticks", 40, "--network", names[1], "--network", names[0])
+    assert (tmp_path / "report.html").read_text().count('alt="Niches') == 2
 
 
 def test_an_empty_run_and_a_single_update_get_pages(tmp_path, undrawn):

@@ -56,6 +56,14 @@ def test_attack_maps_fill_each_styles_reach_and_no_more(unbroken):
     assert (survey.attacks.sum(1) <= survey.sightings).all() and survey.values is None
 
 
+@pytest.mark.parametrize("learner", ["none", "pg"])
+def test_only_a_run_that_learns_values_has_maps_of_them(tmp_path, learner):
+    run = train_small(tmp_path, 1, algo__name="selection", selection__learner=learner)
+    survey = forge.survey(run, ticks=20, worlds=1)
+    absent = survey.values is None, survey.neighbour_values is None
+    assert {*absent, bool(embyr.plot_values(survey).missing)} == {learner == "none"}
+
+
 def test_a_recording_is_the_world_tick_by_tick(unbroken):
     recording = record(watcher(unbroken, BRAWL), ticks=30, warmup=5)
     sword = watcher(unbroken, BRAWL).sword
