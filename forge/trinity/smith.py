@@ -45,14 +45,12 @@ class Native:
         self._watch, self._ever_started = Stopwatch(), False
         with self._own_folder(), one_thread(), StopRequests() as stop:
             earlier = folder.read_records(self._folder)
+            was_empty = not folder.has_progress(self._folder)
             self._open(self._first_config())
             try:
                 self._train_with_replacements(stop, observer)
-            except ForgeError as error:
-                if self._ever_started or not isinstance(error, InputError):
-                    error.add_note(self._how_to_resume("The last checkpoint is whole."))
-                elif not self.config.TEST:  # The mended command must find things as they were.
-                    folder.restore_records(earlier)
+            except Exception as error:
+                self._after_failure(error, earlier, was_empty)
                 raise
             finally:  # Nothing may be written once the lock has gone.
                 self.pantheon.quill.discard()
@@ -61,6 +59,19 @@ class Native:
                 self._how_to_resume(f"Stopped and saved at update {self.pantheon.tick}.")
             )
         stop.obey()
+
+    def _after_failure(
+        self, error: Exception, earlier: Mapping[Path, bytes | None], was_empty: bool
+    ) -> None:
+        """After a mistake that left nothing to keep, the mended command must find no trace."""
+        mistake = isinstance(error, InputError) or not isinstance(error, ForgeError)
+        stillborn = was_empty and self.pantheon.tick == 0
+        if mistake and (stillborn or not self._ever_started) and not self.config.TEST:
+            if stillborn:
+                self.pantheon.net.saver.latest_path.unlink(missing_ok=True)
+            folder.restore_records(earlier)
+        elif isinstance(error, ForgeError) and not self.config.TEST:
+            error.add_note(self._how_to_resume("The last checkpoint is whole."))
 
     @contextlib.contextmanager
     def _own_folder(self) -> Iterator[None]:
@@ -102,6 +113,7 @@ class Native:
         self._saved = {} if config.TEST else self.pantheon.net.saver.extra.get("runner", {})
         handover.check_classes(self.trinity, self._saved, ("pantheon", "god", "sword"))
         self._algorithm_state = self._saved.get("algorithm", {})
+        self._branched = self._saved.get("branched", False)
         self._pool = Pool(*self._saved["pool"]) if self._saved.get("pool") else None
         self._watch.load_state_dict(self._saved)
         self.pantheon.begin()
@@ -155,6 +167,7 @@ class Native:
                 f"Went on after update {tick} from the best weights, of update {best['epoch']}."
             )
             self.pantheon.quill.note("branch", message)
+            self._branched = True  # It is saved, until the algorithm's state has caught up.
         if reason or branching or not self._saved:
             self._save(workers)
 
@@ -169,6 +182,8 @@ class Native:
         )
         if kind in self._algorithm_state:
             algorithm.load_state_dict(self._algorithm_state[kind])
+            if self._branched:
+                algorithm.forget_scores()
         saved_at, unsaved = time.monotonic(), False
         self._watch.start(workers, self.pantheon.judge)
         while not (finished := stop.received or self._reached_limit()) or pace.behind:
@@ -213,9 +228,11 @@ class Native:
             return
         if algorithm:
             self._algorithm_state = {self._algorithm.__name__: algorithm.state_dict()}
+            self._branched = False
         state = handover.gather(workers, self.config)
         state |= {**self._watch.state_dict(), "pool": self._pool}
         state |= {"classes": self.trinity.custom_classes(), "algorithm": self._algorithm_state}
+        state["branched"] = self._branched
         self.pantheon.save({"runner": state}, tables.concatenate(workers.call("living")))
 
     def _tell(self, kind: str, message: str) -> None:

@@ -85,6 +85,20 @@ def test_the_random_script_is_scored_in_any_environment(env, low, high):
 
 
 @pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("cartpole --algo es", "cartpole-es"),
+        ("pendulum --algo ga", "cartpole-ga --env gym:Pendulum-v1"),
+    ],
+)
+def test_evolving_one_member_says_what_to_type(tmp_path, command, advice):
+    flags = ["--run", tmp_path, "--updates", 0, "--workers", 1]
+    result = invoke("train", *command.split(), *flags)
+    assert result.exit_code == 2 and f"`forge train {advice}`" in result.stderr
+    assert as_json("train", *advice.split(), *flags)["world"]["members"] > 1
+
+
+@pytest.mark.parametrize(
     ("command", "message"),
     [
         ("train forrage", "Unknown recipe 'forrage'. Did you mean 'forage'?"),
@@ -96,6 +110,7 @@ def test_the_random_script_is_scored_in_any_environment(env, low, high):
         ("train --set TEST=true", "trains nothing"),
         ("train --set LOAD=true", "no run to load"),
         ("train --members 0", "NPOP must be at least 1"),
+        ("train --members 1 --algo pbt", "`forge train forage-pbt`, or add `--members 8`"),
         ("train --updates soon", "run.updates must be a whole number"),
         ("train --backend cloud", "Unknown run.backend 'cloud'"),
         ("train --device cuda:99", "absent"),

@@ -1,5 +1,7 @@
 """Each algorithm is one short loop over the server and the workers."""
 
+import inspect
+
 from forge.core.errors import InputError
 from forge.trinity.algorithms.base import Algorithm, Watch
 from forge.trinity.algorithms.es import EvolutionStrategy
@@ -18,6 +20,13 @@ _BUILT_IN: dict[str, type[Algorithm]] = {
     "pbt": PopulationBasedTraining,
     "selection": Selection,
 }
+_CALLS = {
+    "__init__": ("pantheon", "workers"),
+    "update": (),
+    "forget_scores": (),
+    "state_dict": (),
+    "load_state_dict": ("state",),
+}
 
 
 def find(config: Config) -> type[Algorithm]:
@@ -26,6 +35,19 @@ def find(config: Config) -> type[Algorithm]:
     found = _BUILT_IN.get(config.algo.name) or config.own_code("algo")
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
         raise InputError(f"The algo {config.algo.name} must subclass forge.trinity.Algorithm.")
-    if found.update is Algorithm.update:
-        raise InputError(f"The algo {config.algo.name} needs a method `update`.")
+    if missing := sorted(found.__abstractmethods__):
+        raise InputError(f"The algo {config.algo.name} needs a method `{missing[0]}`.")
+    for method, arguments in _CALLS.items():
+        _check_call(found, method, arguments, config.algo.name)
     return found
+
+
+def _check_call(kind: type[Algorithm], method: str, arguments: tuple[str, ...], name: str) -> None:
+    if not isinstance(inspect.getattr_static(kind, method), classmethod | staticmethod):
+        arguments = ("self", *arguments)
+    try:
+        inspect.signature(getattr(kind, method)).bind(*arguments)
+    except TypeError as error:
+        raise InputError(
+            f"The algo {name} must have a method {method}({', '.join(arguments)}): {error}."
+        ) from None

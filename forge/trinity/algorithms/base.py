@@ -15,6 +15,7 @@ from forge.ethyr.workers import Workers
 from forge.trinity import seats
 from forge.trinity.god import God
 from forge.trinity.pantheon import Pantheon
+from forge.trinity.recipes import RECIPES, load_config
 from forge.trinity.sword import Report
 from forge.trinity.task import Task
 
@@ -39,8 +40,7 @@ class Algorithm(ABC):
         config = task.config
         if cls.ranks_members and config.NPOP == 1:
             raise InputError(
-                f"{config.algo.name} needs 2 members or more, and NPOP is 1. Give --members, or "
-                "start from a recipe such as cartpole-es."
+                f"{config.algo.name} needs 2 members or more, and NPOP is 1. {_remedy(task)}"
             )
         if config.run.staleness and not cls.allows_staleness:
             raise InputError(
@@ -88,12 +88,25 @@ class Algorithm(ABC):
         """Whether `Pantheon.step` restored the best, so that the scores are of other weights."""
         return bool(self.pantheon.quill.row["rollback"])
 
+    def forget_scores(self) -> None:  # noqa: B027
+        """Drop what it has measured of the members, as `resume --best` has brought others back."""
+
     def state_dict(self) -> dict[str, Any]:
         """What it needs to resume exactly, as arrays and plain data."""
         return {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:  # noqa: B027
         """Continue from `state_dict()`."""
+
+
+def _remedy(task: Task) -> str:
+    """More members alone would learn poorly, at the rates of a recipe that is made for one."""
+    config = task.config
+    recipe = f"{'forage' if task.survival else 'cartpole'}-{config.algo.name}"
+    if recipe not in RECIPES:
+        return "Add `--members 8`."
+    env = "" if config.env.id == load_config(recipe).env.id else f" --env {config.env.id}"
+    return f"Start from its own recipe, `forge train {recipe}{env}`, or add `--members 8`."
 
 
 class Watch(Algorithm):

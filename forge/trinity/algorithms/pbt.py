@@ -39,7 +39,10 @@ class PopulationBasedTraining(Algorithm):
             played = self.totals > 0 if survival else self.lives > 0
             self.replace_the_weak(np.where(played, lifetime_score(self.totals, self.lives), np.nan))
         if due or self.rolled_back:
-            self.totals[:] = self.lives[:] = 0
+            self.forget_scores()
+
+    def forget_scores(self) -> None:
+        self.totals[:] = self.lives[:] = 0
 
     def _bring_within_bounds(self) -> None:
         """At the start, and after a resume from another algorithm or with other bounds."""

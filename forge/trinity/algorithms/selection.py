@@ -29,6 +29,9 @@ class Selection(Algorithm):
     def __init__(self, pantheon: Pantheon, workers: Workers) -> None:
         super().__init__(pantheon, workers)
         self.learner = LEARNERS[self.config.selection.learner](pantheon, workers)
+        self.forget_scores()
+
+    def forget_scores(self) -> None:
         self.shares = np.full(self.config.NPOP, 1 / self.config.NPOP)
         self.ages = np.zeros(self.config.NPOP, np.int64)  # In ticks
 
@@ -42,7 +45,7 @@ class Selection(Algorithm):
         living = self.pantheon.steps / self.pantheon.steps.sum()
         self.ages += self.config.algo.horizon
         if self.rolled_back:
-            self.ages[:] = 0
+            self.forget_scores()
         dying = (living < selection.extinction * even) | (living == 0)
         extinct = np.flatnonzero(dying & (self.ages >= selection.grace))
         thriving = np.where(living >= min(even, living.max()), living, 0)

@@ -1,5 +1,7 @@
 """What holds for every algorithm that evolves, and for ES and the GA."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,7 @@ from forge.trinity import Algorithm, God, Sword, Trinity
 from forge.trinity.algorithms.ga import GeneticAlgorithm
 from forge.trinity.algorithms.ppo import PPO
 from tests.devices import DEVICES, open_device
-from tests.helpers import assert_same_run, resume, saved, train_small
+from tests.helpers import assert_same_run, contents, resume, saved, train_small
 from tests.toys import Cue, Noise, Teams, train_toy
 
 BUSY = {"pbt.interval": 3, "selection.grace": 16, "selection.extinction": 0.95, "ga.crossover": 0.5}
@@ -186,13 +188,59 @@ def test_an_own_algorithm_keeps_its_state_and_is_not_imported_on_a_runs_word(tmp
     assert forge.evaluate(run, ticks=20)["agent_steps"] > 0
 
 
-def test_an_algorithm_that_never_ends_its_update_is_stopped(tmp_path):
-    class Idle(Algorithm):
-        def update(self):
-            pass
+class Idle(Algorithm):
+    def update(self):
+        pass
 
-    with pytest.raises(InputError, match="Idle.update must call Pantheon.step once"):
-        train_toy(tmp_path, Noise, algo=Idle)
+
+class Unborn(Counting):
+    def __init__(self, pantheon, workers):
+        raise KeyError("sigma")
+
+
+class Needy(Counting):
+    def __init__(self, pantheon, workers, sigma):
+        super().__init__(pantheon, workers)
+
+
+class Deaf(Counting):
+    def load_state_dict(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("algo", "error", "cause"),
+    [(Idle, InputError, "Idle.update must call Pantheon.step once"), (Unborn, KeyError, "sigma")],
+)
+def test_an_algorithm_that_ends_no_update_leaves_no_run(tmp_path, algo, error, cause):
+    with pytest.raises(error, match=cause):
+        train_toy(tmp_path, Noise, algo=algo)
+    assert {path.name for path in contents(tmp_path)} <= {".lock"}
+    assert len(train_toy(tmp_path, Noise, algo=Counting).updates) == 3
+
+
+def test_a_broken_algorithm_costs_an_older_run_nothing(trained):
+    before = forge.status(trained)
+    with pytest.raises(KeyError):
+        resume(trained, updates=13, algo=Unborn)
+    assert forge.status(trained) == before
+    assert len(resume(trained, updates=13, algo="ppo").updates) == 13
+
+
+@pytest.mark.parametrize("algo", ["pbt", "selection"])
+def test_a_return_to_the_best_forgets_what_other_weights_earned(tmp_path, algo):
+    def state(run):
+        (own,) = saved(run)["extra"]["runner"]["algorithm"].values()
+        return own["totals" if algo == "pbt" else "ages"]
+
+    at_once = train_small(tmp_path / "at once", 4, algo__name=algo)
+    in_two = shutil.copytree(at_once, tmp_path / "in two")
+    steps = resume(at_once, best=True, updates=5).updates.agent_steps.diff().iloc[-1]
+    assert state(at_once).sum() == (steps if algo == "pbt" else 3 * 8)  # One update's worth
+
+    resume(in_two, best=True, updates=4)
+    assert torch.equal(state(resume(in_two, updates=5)), state(at_once))
+    assert (state(resume(in_two, updates=6)) > state(at_once)).all()
 
 
 @pytest.mark.parametrize(
@@ -201,6 +249,8 @@ def test_an_algorithm_that_never_ends_its_update_is_stopped(tmp_path):
         ({"algo": "pbtt"}, "Did you mean"),
         ({"algo": dict}, "must subclass forge.trinity.Algorithm"),
         ({"algo": Algorithm}, "needs a method `update`"),
+        ({"algo": Needy}, r"__init__\(self, pantheon, workers\): missing .* 'sigma'"),
+        ({"algo": Deaf}, r"load_state_dict\(self, state\)"),
         ({"algo": "es", "members": 1}, "es needs 2 members or more"),
         ({"algo": "ga", "settings": {"ga.elites": 2}}, "leaves no member to replace"),
         ({"algo": "pbt", "settings": {"pbt.lr_min": 1}}, "above pbt.lr_max"),
