@@ -65,9 +65,10 @@ class Native:
     ) -> None:
         """After a mistake that left nothing to keep, the mended command must find no trace."""
         mistake = isinstance(error, InputError) or not isinstance(error, ForgeError)
-        stillborn = was_empty and self.pantheon.tick == 0
-        if mistake and (stillborn or not self._ever_started) and not self.config.TEST:
-            if stillborn:
+        # The user's own algorithm first runs when the first checkpoint has been written.
+        untried = was_empty and self.pantheon.tick == 0 and ":" in self.config.algo.name
+        if mistake and (untried or not self._ever_started) and not self.config.TEST:
+            if untried:
                 self.pantheon.net.saver.latest_path.unlink(missing_ok=True)
             folder.restore_records(earlier)
         elif isinstance(error, ForgeError) and not self.config.TEST:
