@@ -11,10 +11,12 @@ __all__ = ["parallel_env"]
 gymnasium.register("forge/Survival-v0", f"{__name__}.single:SurvivalEnv", max_episode_steps=1000)
 
 
-def parallel_env(**settings: Any) -> Any:
-    """One world as a PettingZoo `ParallelEnv`; see `forge.blade.export.parallel`."""
+def parallel_env(
+    members: int = 8, max_cycles: int = 1000, render_mode: str | None = None, **settings: Any
+) -> Any:
+    """One world as a PettingZoo `ParallelEnv`. `settings` are those of the section `world`."""
     try:
         from forge.blade.export.parallel import SurvivalParallelEnv
     except ModuleNotFoundError as error:
         raise InputError(f"This needs a package that is missing: {error}.") from None
-    return SurvivalParallelEnv(**settings)
+    return SurvivalParallelEnv(members, max_cycles, render_mode, **settings)

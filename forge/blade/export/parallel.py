@@ -19,11 +19,7 @@ class SurvivalParallelEnv(ParallelEnv):
     metadata = METADATA
 
     def __init__(
-        self,
-        members: int = 8,
-        max_cycles: int = 1000,
-        render_mode: str | None = None,
-        **settings: Any,
+        self, members: int, max_cycles: int, render_mode: str | None, **settings: Any
     ) -> None:
         self._stage = Stage(members, render_mode, settings)
         self.max_cycles, self.render_mode = max_cycles, render_mode

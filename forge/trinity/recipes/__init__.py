@@ -13,16 +13,16 @@ DEFAULT, GENERAL = "forage", "general"
 RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 
-def load_config(source: PathLike = DEFAULT, base: str | None = None) -> Config:
+def load_config(recipe: PathLike = DEFAULT, base: str | None = None) -> Config:
     """A recipe by its name, or a TOML file's changes to the `recipe` that it names.
 
     A file that names none builds on `base`: `forage`, or `general` for another environment.
     """
-    path = Path(source).expanduser()
-    if isinstance(source, str) and source.lower() in RECIPES:
-        return _recipe(source)
+    path = Path(recipe).expanduser()
+    if isinstance(recipe, str) and recipe.lower() in RECIPES:
+        return _recipe(recipe)
     if not (path.is_file() or path.suffix.lower() == ".toml"):
-        raise unknown("recipe", str(source), RECIPES)
+        raise unknown("recipe", str(recipe), RECIPES)
 
     if not (settings := stored_config.read(path)):
         raise InputError(f"{path} is empty: it names no recipe and no setting.")
