@@ -133,6 +133,7 @@ def command_surface(run, folder):
         ["replay", "--ticks", 1, "--warmup", 0, "--out", folder / "replay.html"],
     ]:
         result = CliRunner().invoke(main, list(map(str, [name, run, *flags, "--json"])))
+        assert result.exit_code == 0, (name, result.output, result.exception)
         surface[f"json {name}"] = keys(json.loads(result.stdout))
     return surface
 

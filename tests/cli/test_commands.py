@@ -6,6 +6,7 @@ import torch
 from click.testing import CliRunner
 
 import forge
+from forge.blade.world import maps as map_files
 from forge.cli import main
 from tests.helpers import assert_same_run, contents, set_flags, train_small
 
@@ -46,6 +47,16 @@ def test_flags_reach_the_config(tmp_path):
     config = forge.load_run(tmp_path / "run").config
     assert (config["run"]["seed"], config["NPOP"], config["algo"]["name"]) == (4, 2, "pg")
     assert (config["optim"]["lr"], config["world"]["maps"]) == (0.01, [f"{tmp_path}/é 1.txt"])
+
+
+def test_a_map_file_is_read_once(tmp_path, monkeypatch):
+    path, reads, read_map = tmp_path / "map.txt", [], map_files.read_map
+    path.write_text("\n".join(["." * 12] * 12))
+    monkeypatch.setattr(map_files, "read_map", lambda name: reads.append(name) or read_map(name))
+    as_json("train", "--run", tmp_path / "run", "--updates", 1, *set_flags(world__maps=path))
+    assert len(reads) == 1
+    as_json("eval", tmp_path / "run", "--ticks", 5, "--maps", path)
+    assert len(reads) == 2
 
 
 def test_a_runs_config_repeats_the_run(unbroken, tmp_path):
