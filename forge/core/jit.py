@@ -12,6 +12,8 @@ from forge.core.files import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_CONSTANTS = ("layout.py", "ann.py")  # Files without kernels, whose values are compiled in.
+
 
 def kernel(function: Function) -> Function:
     """Compile with Numba and cache on disk. A kernel cannot allocate, and checks no bounds."""
@@ -40,6 +42,6 @@ def _cache_for_sources() -> str:
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         source = path.read_bytes()
-        if b"@kernel" in source or b"numba" in source or path.name == "layout.py":
+        if b"@kernel" in source or b"numba" in source or path.name in _CONSTANTS:
             digest.update(source)
     return str(cache_folder() / "compiled" / digest.hexdigest()[:16])

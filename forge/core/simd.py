@@ -1,8 +1,9 @@
 """Explicit vectors for kernels, where Numba does not find them by itself.
 
-A vector is `LANES` float32 values. LLVM splits it into whatever registers the processor has, so
-the same code serves x86 and Arm. An index is a tuple, and the array's last axis is contiguous.
-These functions exist only inside kernels.
+A vector is a fixed number of float32 lanes. LLVM splits it into whatever registers the processor
+has, so the same code serves x86 and Arm. A number may stand wherever a vector does, and fills
+every lane. An index is a tuple, and the array's last axis is contiguous. These functions exist
+only inside kernels.
 """
 
 import operator
@@ -14,27 +15,24 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 32
+NARROW, WIDE = 8, 32
 ROOMY = "+avx512f" in binding.get_host_cpu_features().flatten().split(",")
-"""Whether the registers hold sixteen vectors. AVX2's and Arm's hold four."""
+"""Whether the registers hold sixteen wide vectors. AVX2's and Arm's hold four."""
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT32 = ir.IntType(32)
 _BYTES = ir.IntType(8).as_pointer()
 
 
-class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name=f"float32x{LANES}")
+class _Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(name=f"float32x{lanes}")
 
 
-_vector = _VectorType()
-
-
-@register_model(_VectorType)
+@register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(ir.FloatType(), kind.lanes))
 
 
 def _address(context: Any, builder: Any, kinds: Any, values: Any, to: Any) -> Any:
@@ -44,7 +42,10 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any, to: Any) -> An
         context.cast(builder, value, kind, types.intp)
         for value, kind in zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True)
     ]
-    return builder.bitcast(cgutils.get_item_pointer(context, builder, kinds[0], array, index), to)
+    row = cgutils.get_item_pointer(
+        context, builder, kinds[0], array, [*index[:-1], index[-1].type(0)]
+    )
+    return builder.bitcast(builder.gep(row, index[-1:]), to)
 
 
 def _call(builder: Any, name: str, result: Any, args: Any, **options: Any) -> Any:
@@ -52,15 +53,42 @@ def _call(builder: Any, name: str, result: Any, args: Any, **options: Any) -> An
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **options)
 
 
-@intrinsic
-def load(typing: Any, array: Any, index: Any) -> Any:
-    """The vector that starts at `array[index]`."""
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
+    if isinstance(kind, _Vector):
+        return value
+    number = context.cast(builder, value, kind, types.float32)
+    first = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, lanes)(None))
+
+
+def _lane_by_lane(build: Callable[..., Any], *kinds: Any) -> Any:
+    """An intrinsic's signature and emitter, where `build(builder, *vectors)` gives the result."""
+    vectors = {kind for kind in kinds if isinstance(kind, _Vector)}
+    if len(vectors) != 1:
+        return None
+    (result,) = vectors
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature.args, args, _FLOATS.as_pointer())
-        return builder.load(address, align=4)
+        given = zip(args, signature.args, strict=True)
+        return build(builder, *(_as_vector(context, builder, *arg, result.lanes) for arg in given))
 
-    return (_vector(array, index), emit) if array.dtype == types.float32 else None
+    return result(*kinds), emit
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """The vector that starts at `array[index]`, of float32 or int16. `lanes` is a constant."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = ir.VectorType(context.get_data_type(array.dtype), lanes.literal_value)
+        address = _address(context, builder, signature.args, args, stored.as_pointer())
+        vector = builder.load(address, align=array.dtype.bitwidth // 8)
+        floats = context.get_value_type(signature.return_type)
+        return vector if stored == floats else builder.sitofp(vector, floats)
+
+    if array.dtype in (types.float32, types.int16) and isinstance(lanes, types.IntegerLiteral):
+        return _Vector(lanes.literal_value)(array, index, lanes), emit
+    return None
 
 
 @intrinsic
@@ -68,41 +96,51 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write `vector` from `array[index]` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature.args, args, _FLOATS.as_pointer())
+        address = _address(context, builder, signature.args, args, args[2].type.as_pointer())
         builder.store(args[2], address, align=4)
 
-    return (types.void(array, index, _vector), emit) if array.dtype == types.float32 else None
+    return (types.void(array, index, vector), emit) if array.dtype == types.float32 else None
 
 
-@intrinsic
-def splat(typing: Any, value: Any) -> Any:
-    """A vector with `value` in every lane."""
-
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_FLOATS(None), args[0], _INT32(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
+        return context.get_value_type(signature.return_type)(None)
 
-    return _vector(types.float32), emit
+    return _Vector(lanes.literal_value)(lanes), emit
 
 
 @intrinsic
 def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, args)
+    def build(builder: Any, *args: Any) -> Any:
+        return _call(builder, f"llvm.fmuladd.v{args[0].type.count}f32", args[0].type, args)
 
-    return _vector(_vector, _vector, _vector), emit
+    return _lane_by_lane(build, a, b, c)
 
 
 @intrinsic
 def where_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where `a < b`, and `otherwise` in the rest."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
+    def build(builder: Any, *args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
 
-    return _vector(_vector, _vector, _vector, _vector), emit
+    return _lane_by_lane(build, a, b, then, otherwise)
+
+
+@intrinsic
+def power_of_two(typing: Any, whole: Any) -> Any:
+    """`2 ** whole`, for whole numbers from -126 to 127."""
+
+    def build(builder: Any, exponent: Any) -> Any:
+        # The sum's last bits are the biased exponent, which a shift moves into its place.
+        integers = ir.VectorType(_INT32, exponent.type.count)
+        bits = builder.bitcast(builder.fadd(exponent, exponent.type(2.0**23 + 127)), integers)
+        return builder.bitcast(builder.shl(bits, integers(23)), exponent.type)
+
+    return _lane_by_lane(build, whole)
 
 
 @intrinsic
@@ -110,26 +148,42 @@ def total(typing: Any, vector: Any) -> Any:
     """The sum of the lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name, zero = f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType()(0)
+        name, zero = f"llvm.vector.reduce.fadd.v{vector.lanes}f32", ir.FloatType()(-0.0)
         return _call(builder, name, ir.FloatType(), [zero, args[0]], fastmath=("reassoc",))
 
-    return types.float32(_vector), emit
+    return types.float32(vector), emit
 
 
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(typing: Any, a: Any, b: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(*args)
+        return _lane_by_lane(lambda builder, *args: getattr(builder, instruction)(*args), a, b)
 
-        return _vector(_vector, _vector), emit
-
-    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _vector else None)
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, _Vector) else None)
 
 
 _define(operator.add, "fadd")
 _define(operator.iadd, "fadd")
+_define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def bit_count(typing: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.int64), emit
 
 
 @intrinsic
@@ -142,6 +196,17 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, keep, data])
 
     return types.void(array, index), emit
+
+
+@intrinsic
+def clear(typing: Any, array: Any) -> Any:
+    """Zero a contiguous array. `fill` would go through it row by row."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        parts = context.make_array(array)(context, builder, args[0])
+        cgutils.memset(builder, parts.data, builder.mul(parts.nitems, parts.itemsize), 0)
+
+    return (types.void(array), emit) if array.layout == "C" else None
 
 
 @intrinsic

@@ -1,104 +1,142 @@
 """Compiled twins of the pieces that networks share: layers, sampling and the loss.
 
-`forge.ethyr.torch.categorical` and `forge.ethyr.torch.loss` define what these compute.
+`forge.ethyr.torch.distributions` and `forge.ethyr.torch.loss` define what these compute.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from forge.core.jit import inlined, kernel
-from forge.core.simd import LANES, ROOMY, load, multiply_add, splat, store, where_less
+from forge.core.simd import (
+    ROOMY,
+    WIDE,
+    load,
+    multiply_add,
+    power_of_two,
+    store,
+    where_less,
+    zeros,
+)
 from forge.ethyr.torch.loss import Objective
+
+_ROUNDING = 1.5 * 2**23  # Adding this to a float32 pushes its fraction out.
+_LOG_2, _LOG_2_REST = 0.693359375, math.log(2) - 0.693359375  # The first has bits to spare.
+_NEGLIGIBLE = -60.0  # Smaller chances count as 0, before they turn subnormal and slow.
 
 
 @kernel
 def add_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    """`out += a @ b`. `a` may have any strides; the others are whole vectors wide."""
+    """`out += a @ b`. `a` may have any strides; the others are whole wide vectors across."""
     rows, inner = a.shape
     fours = rows - rows % 4 if ROOMY else 0
-    for lane in range(0, b.shape[1], LANES):
+    for lane in range(0, b.shape[1], WIDE):
         # Rows taken together share each load of `b`, while their sums fit in the registers.
         for i in range(0, fours, 4):
-            sum0, sum1 = load(out, (i, lane)), load(out, (i + 1, lane))
-            sum2, sum3 = load(out, (i + 2, lane)), load(out, (i + 3, lane))
+            sum0, sum1 = load(out, (i, lane), WIDE), load(out, (i + 1, lane), WIDE)
+            sum2, sum3 = load(out, (i + 2, lane), WIDE), load(out, (i + 3, lane), WIDE)
             row0, row1, row2, row3 = a[i], a[i + 1], a[i + 2], a[i + 3]
             for k in range(inner):
-                vector = load(b, (k, lane))
-                sum0 = multiply_add(splat(row0[k]), vector, sum0)
-                sum1 = multiply_add(splat(row1[k]), vector, sum1)
-                sum2 = multiply_add(splat(row2[k]), vector, sum2)
-                sum3 = multiply_add(splat(row3[k]), vector, sum3)
+                vector = load(b, (k, lane), WIDE)
+                sum0 = multiply_add(row0[k], vector, sum0)
+                sum1 = multiply_add(row1[k], vector, sum1)
+                sum2 = multiply_add(row2[k], vector, sum2)
+                sum3 = multiply_add(row3[k], vector, sum3)
             store(out, (i, lane), sum0)
             store(out, (i + 1, lane), sum1)
             store(out, (i + 2, lane), sum2)
             store(out, (i + 3, lane), sum3)
-        for i in range(fours, rows - 1, 2):
-            sum0, sum1, row0, row1 = load(out, (i, lane)), load(out, (i + 1, lane)), a[i], a[i + 1]
+        for i in range(fours, rows, 2):
+            j = min(i + 1, rows - 1)  # An odd last row is done twice, and stored twice alike.
+            sum0, sum1 = load(out, (i, lane), WIDE), load(out, (j, lane), WIDE)
+            row0, row1 = a[i], a[j]
             for k in range(inner):
-                vector = load(b, (k, lane))
-                sum0 = multiply_add(splat(row0[k]), vector, sum0)
-                sum1 = multiply_add(splat(row1[k]), vector, sum1)
+                vector = load(b, (k, lane), WIDE)
+                sum0 = multiply_add(row0[k], vector, sum0)
+                sum1 = multiply_add(row1[k], vector, sum1)
             store(out, (i, lane), sum0)
-            store(out, (i + 1, lane), sum1)
-        for i in range(rows - rows % 2, rows):
-            sum0 = load(out, (i, lane))
-            for k in range(inner):
-                sum0 = multiply_add(splat(a[i, k]), load(b, (k, lane)), sum0)
-            store(out, (i, lane), sum0)
+            store(out, (j, lane), sum1)
 
 
 @kernel
-def linear(x: np.ndarray, layer: np.ndarray, y: np.ndarray, relu: bool) -> None:
-    """`y = x @ weight + bias`, where `layer[inputs + 1, outputs]` has the bias as its last row."""
-    inputs, outputs = x.shape[1], layer.shape[1]
-    for row in range(len(x)):
-        for lane in range(0, outputs, LANES):
-            store(y, (row, lane), load(layer, (inputs, lane)))
-    add_product(x, layer, y)
-    for row in range(len(x) if relu else 0):
-        for lane in range(0, outputs, LANES):
-            value = load(y, (row, lane))
-            store(y, (row, lane), where_less(value, splat(0), splat(0), value))
+def fill_rows(out: np.ndarray, values: np.ndarray) -> None:
+    """`out[:] = values`, as for a bias."""
+    for lane in range(0, out.shape[1], WIDE):
+        vector = load(values, (lane,), WIDE)
+        for row in range(len(out)):
+            store(out, (row, lane), vector)
 
 
 @kernel
-def linear_gradient(x: np.ndarray, d_y: np.ndarray, d_layer: np.ndarray) -> None:
-    """Add the gradient of `linear` with respect to its layer."""
-    add_product(x.T, d_y, d_layer)
-    for lane in range(0, d_layer.shape[1], LANES):
-        d_bias = load(d_layer, (x.shape[1], lane))
-        for row in range(len(x)):
-            d_bias += load(d_y, (row, lane))
-        store(d_layer, (x.shape[1], lane), d_bias)
+def add_rows(values: np.ndarray, out: np.ndarray) -> None:
+    """`out += values.sum(0)`: `fill_rows` backwards."""
+    for lane in range(0, values.shape[1], WIDE):
+        vector = load(out, (lane,), WIDE)
+        for row in range(len(values)):
+            vector += load(values, (row, lane), WIDE)
+        store(out, (lane,), vector)
+
+
+@kernel
+def relu(values: np.ndarray) -> None:
+    for lane in range(0, values.shape[1], WIDE):
+        for row in range(len(values)):
+            vector = load(values, (row, lane), WIDE)
+            store(values, (row, lane), where_less(vector, 0, 0, vector))
 
 
 @kernel
 def relu_gradient(y: np.ndarray, d_y: np.ndarray) -> None:
     """Zero `d_y` wherever the rectified output `y` is 0."""
-    for row in range(len(y)):
-        for lane in range(0, y.shape[1], LANES):
-            passed = where_less(splat(0), load(y, (row, lane)), load(d_y, (row, lane)), splat(0))
-            store(d_y, (row, lane), passed)
+    for lane in range(0, y.shape[1], WIDE):
+        for row in range(len(y)):
+            value, slope = load(y, (row, lane), WIDE), load(d_y, (row, lane), WIDE)
+            store(d_y, (row, lane), where_less(0, value, slope, 0))
+
+
+class Choices(NamedTuple):
+    """Categorical distributions of any sizes, end to end. Arrays have a wide vector to spare."""
+
+    starts: np.ndarray  # Where each distribution starts, and the last one ends
+    actions: np.ndarray  # What each choice stands for
+    log_probs: np.ndarray
+    probs: np.ndarray
+
+
+@kernel
+def softmax(choices: Choices, count: int) -> None:
+    """Turn the logits in `log_probs` into the first `count` distributions."""
+    starts, _, logits, probs = choices
+    for part in range(count):
+        own = logits[starts[part] : starts[part + 1]]
+        highest = own[0]
+        for index in range(1, len(own)):
+            highest = max(highest, own[index])
+        for index in range(len(own)):
+            own[index] -= highest
+    for first in range(0, starts[count], WIDE):
+        store(probs, (first,), _exp(load(logits, (first,), WIDE)))
+    for part in range(count):
+        span = slice(starts[part], starts[part + 1])
+        own, chances, mass = logits[span], probs[span], np.float32(0)
+        for index in range(len(own)):
+            mass += chances[index]
+        shift, scale = np.float32(math.log(mass)), np.float32(1) / mass
+        for index in range(len(own)):
+            own[index] -= shift
+            chances[index] *= scale
 
 
 @inlined
-def softmax(logits: np.ndarray, probs: np.ndarray) -> None:
-    """Turn `logits` into log-probabilities, and fill `probs`."""
-    if len(logits) == 1:
-        logits[0], probs[0] = 0, 1
-        return
-    highest = logits[0]
-    for index in range(1, len(logits)):
-        highest = max(highest, logits[index])
-    mass = np.float32(0)
-    for index in range(len(logits)):
-        probs[index] = math.exp(logits[index] - highest)
-        mass += probs[index]
-    shift, scale = highest + np.float32(math.log(mass)), np.float32(1) / mass
-    for index in range(len(logits)):
-        logits[index] -= shift
-        probs[index] *= scale
+def _exp(x: Any) -> Any:
+    """`e ** x` for a vector up to 0, within 3e-7 of it: a power of two times a short series."""
+    twos = x * (1 / math.log(2)) + _ROUNDING - _ROUNDING
+    rest = multiply_add(twos, -_LOG_2_REST, multiply_add(twos, -_LOG_2, x))
+    series = zeros(WIDE) + 1 / 720
+    for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+        series = multiply_add(series, rest, coefficient)
+    return where_less(x, _NEGLIGIBLE, 0, series * power_of_two(twos))
 
 
 @inlined
@@ -122,7 +160,7 @@ def surrogate_gradient(
     objective: Objective, log_ratio: float, advantage: float, statistics: np.ndarray
 ) -> float:
     """The slope of the policy loss in the action's log-probability. Adds to `statistics`."""
-    ratio = math.exp(np.float64(log_ratio))  # As wide as `bounded`, or the two would differ.
+    ratio = np.float64(math.exp(log_ratio))  # As wide as `bounded`, or the two would differ.
     bounded = min(max(ratio, 1 - objective.clip), 1 + objective.clip)
     statistics[0] -= min(ratio * advantage, bounded * advantage)
     statistics[3] += ratio - 1 - log_ratio
@@ -130,7 +168,7 @@ def surrogate_gradient(
     return 0.0 if bounded * advantage < ratio * advantage else -ratio * advantage
 
 
-@kernel
+@inlined
 def value_gradient(objective: Objective, error: float, statistics: np.ndarray) -> float:
     statistics[1] += 0.5 * error * error
     return objective.value_weight * error
@@ -146,11 +184,14 @@ def logit_gradient(
     statistics: np.ndarray,
 ) -> None:
     """Replace `probs` by the loss's gradient in the logits of one part of the action."""
-    entropy = 0.0
+    entropy, bonus, slope = (
+        np.float32(0),
+        np.float32(objective.entropy_weight),
+        np.float32(d_log_prob),
+    )
     for index in range(len(probs)):
         entropy -= probs[index] * log_probs[index]
     statistics[2] += entropy
     for index in range(len(probs)):
-        d_entropy = -probs[index] * (log_probs[index] + entropy)
-        d_chosen = (index == chosen) - probs[index]
-        probs[index] = d_log_prob * d_chosen - objective.entropy_weight * d_entropy
+        probs[index] *= bonus * (log_probs[index] + entropy) - slope
+    probs[chosen] += slope

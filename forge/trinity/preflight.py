@@ -14,7 +14,7 @@ from forge.core.errors import InputError
 from forge.ethyr.torch import device
 from forge.ethyr.workers import cluster
 from forge.trinity import seats
-from forge.trinity.ann import VISIBLE
+from forge.trinity.ann import heading_widths
 from forge.trinity.config import Config
 from forge.trinity.god import teams
 from forge.trinity.networks import Harness
@@ -130,7 +130,8 @@ def _weights(task: Task) -> int:
     """About how many a member has. Forge's own networks are not built, as they may not fit."""
     network = task.config.network
     if task.uses_ann:
-        return network.embedding * (task.config.world.view**2 * len(VISIBLE) + 4 * network.hidden)
+        width, hidden = heading_widths(task.config)
+        return 2 * width * (task.config.world.view**2 + 4 * hidden)
     if network.id != "auto":
         return sum(weights.numel() for weights in task.make_network().parameters())
     leaves = task.spaces.leaves.values()

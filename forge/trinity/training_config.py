@@ -59,8 +59,10 @@ class NetworkConfig(Section):
 
     id: str = setting("auto", "`auto` chooses from the spaces; `module:callable` is your own")
     recurrent: bool = setting(False, "`auto`: add a GRU")
-    embedding: int = setting(32, "`ANN`: width of each input's code", low=1, high=4096)
-    hidden: int = setting(64, "Width of the hidden layers", low=1, high=16384)
+    embedding: int = setting(32, "`ANN`: width of each of its two codes", low=1, high=4096)
+    hidden: int = setting(
+        64, "Width of the hidden layers. `ANN` needs multiples of 4", low=1, high=16384
+    )
     compiled: bool = setting(True, "`ANN`: use the kernels, if widths are multiples of 32")
     weights: str = setting(
         "random", "What members start from; `own` is your `weights=`", choices=("random", "own")

@@ -22,6 +22,7 @@ from tests.devices import DEVICES, open_device
 CONFIGS = {
     "combat": {"world": {"combat": True}},
     "forage": {},
+    "an odd number of tiles": {"world": {"view": 3, "agents_seen": 2}},
     "other sizes": {
         "world": {"combat": True, "view": 9, "agents_seen": 5},
         "network": {"embedding": 64, "hidden": 96},

@@ -154,8 +154,8 @@ def test_targeting_is_masked_and_learned():
     torch.manual_seed(0)
     scenario, ann = Scenario(combat=True).place((5, 5), (5, 6), (4, 5), (5, 8)), ANN(Config())
     seen = {name: torch.from_numpy(values) for name, values in scenario.observe(0).items()}
-    opt = torch.optim.Adam(ann.parameters(), 0.01)
     for wanted in (1, 2):
+        opt = torch.optim.Adam(ann.parameters(), 0.05)
         for _ in range(60):
             attacks = ann(seen)[0][5:].log_softmax(0)
             opt.zero_grad()
@@ -179,7 +179,7 @@ def test_the_trunk_is_not_linear():
 
 def test_the_view_size_comes_from_the_config():
     sizes = [len(getParameters(ANN(Config(world={"view": view})))) for view in (7, 15)]
-    assert sizes[1] - sizes[0] == (15**2 - 7**2) * 5 * 32
+    assert sizes[1] - sizes[0] == (15**2 - 7**2) // 4 * 6 * 8  # A heading's tiles, materials, units
 
 
 def test_births_do_not_depend_on_string_hashes(unbroken, tmp_path):

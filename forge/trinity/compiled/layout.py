@@ -1,35 +1,47 @@
-"""The arrays that the network's kernels share. E is the embedding's width, H the hidden layer's."""
+"""The arrays that the network's kernels share.
+
+E is `network.embedding` and H is `network.hidden`: the units of all four headings, side by side.
+A heading reads F pairs of tiles.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from forge.blade.world.layout import MATERIALS, MOVES, STYLES
+from forge.ethyr.kernels import Choices
 
-BLOCK = 64  # Rows worked on together: few enough that their activations stay in the cache.
+BLOCK = 32  # Rows worked on together: few enough that their activations stay in the cache.
 
-# The move, style and value heads share one vector of outputs; the target head follows it.
-STYLE_LANE = MOVES
-VALUE_LANE = MOVES + STYLES
+# The heads fill one narrow vector: the moves but staying, the styles, and the value.
+STYLE_LANE = MOVES - 1
+VALUE_LANE = STYLE_LANE + STYLES
 
 CHANNELS = len(MATERIALS)
+PADDED = 16  # FEATURES, and zeros up to a power of two: only such vectors stay in registers.
 
 
 class Layers(NamedTuple):
-    """Every member's weights, or their gradients. A layer's last row is its bias."""
+    """A member's weights or their gradients, written out for every heading.
 
-    table: np.ndarray  # [P, tiles * CHANNELS, E]: the view, with its falloff, and zeros for grass
-    own: np.ndarray  # [P, FEATURES + 1, E]
-    agent: np.ndarray  # [P, FEATURES + 1, E]
-    trunk: np.ndarray  # [P, 3E + 1, H]
-    heads: np.ndarray  # [P, H + 1, LANES + E]
+    Those that end in `_t` are transposed, for the steps that go quicker that way round.
+    """
+
+    table: np.ndarray  # [2F * CHANNELS, E / 4]: the view, with its falloff
+    own: np.ndarray  # [FEATURES, E]
+    agent: np.ndarray  # [FEATURES, E]
+    agent_t: np.ndarray  # [E, PADDED]
+    trunk: np.ndarray  # [2E + 1, H], with the bias last
+    trunk_t: np.ndarray  # Without the bias
+    heads: np.ndarray  # [H + 1, NARROW], with the bias last
+    heads_t: np.ndarray  # Without the bias
+    target: np.ndarray  # [STYLES, FEATURES]
 
 
 class Constants(NamedTuple):
+    fields: np.ndarray  # [F * HEADINGS * 2] the tiles of each pair, for each heading
     scale: np.ndarray  # [FEATURES]
     shift: np.ndarray  # [FEATURES]
-    trunk_transposed: np.ndarray  # [P, H, 3E]
-    heads_transposed: np.ndarray  # [P, LANES + E, H]
 
 
 class Seen(NamedTuple):
@@ -41,32 +53,17 @@ class Seen(NamedTuple):
 class Activations(NamedTuple):
     """One block's values, or the loss's gradient in them."""
 
-    agents: np.ndarray  # [BLOCK * agents_seen, E], only those present
-    joined: np.ndarray  # [BLOCK, 3E]: view, own state, neighbours
+    sums: np.ndarray  # [E / WIDE, F * CHANNELS**2 * NARROW]: the member's table, for pairs
+    code: np.ndarray  # [BLOCK, 2E]: the view with the own state, then the neighbours
     hidden: np.ndarray  # [BLOCK, H]
-    heads: np.ndarray  # [BLOCK, LANES + E]
-
-
-class Inputs(NamedTuple):
-    """One block's observations, as the first layers read them."""
-
-    tiles: np.ndarray  # [BLOCK, tiles]
-    own: np.ndarray  # [BLOCK, FEATURES]
-    agents: np.ndarray  # [BLOCK * agents_seen, FEATURES], only those present
-    starts: np.ndarray  # [BLOCK + 1] where each row's agents start
-
-
-class Choices(NamedTuple):
-    """One row's moves, then its legal attacks."""
-
-    log_probs: np.ndarray
-    probs: np.ndarray
-    styles: np.ndarray
-    targets: np.ndarray
+    heads: np.ndarray  # [BLOCK, NARROW]
 
 
 class Work(NamedTuple):
-    inputs: Inputs
+    pairs: np.ndarray  # [BLOCK, F * HEADINGS] their materials
+    features: np.ndarray  # [BLOCK, agents_seen, PADDED], scaled
+    present: np.ndarray  # [BLOCK] how many of those agents there are
+    sources: np.ndarray  # [BLOCK, E] which neighbour gave each unit its maximum
     values: Activations
     slopes: Activations
-    choices: Choices
+    choices: Choices  # Each row's moves, then its legal attacks

@@ -1,162 +1,144 @@
 """`ANN`'s layers, forward and backward, for a block of one member's rows."""
 
+from typing import Any
+
 import numpy as np
 
 from forge.blade.world.layout import FEATURES, PRESENT
 from forge.core.jit import inlined, kernel
-from forge.core.simd import LANES, copy_bytes, load, prefetch, splat, store, where_less
-from forge.ethyr.kernels import add_product, linear, linear_gradient, relu_gradient
+from forge.core.simd import (
+    NARROW,
+    WIDE,
+    clear,
+    load,
+    multiply_add,
+    prefetch,
+    store,
+    where_less,
+    zeros,
+)
+from forge.ethyr.kernels import add_product, add_rows, fill_rows, relu, relu_gradient
 from forge.trinity.ann import FEATURE_LIMIT
-from forge.trinity.compiled.layout import CHANNELS, Constants, Inputs, Layers, Seen, Work
+from forge.trinity.compiled import tiles
+from forge.trinity.compiled.layout import PADDED, Constants, Layers, Seen, Work
 
 _CACHE_LINE = 64
-_LOOK_AHEAD = 3
-_SLAB = 25  # Tiles whose part of the table fits the fastest cache, and serves a whole block.
-_LIMIT = np.float32(FEATURE_LIMIT)
+_LOOK_AHEAD = 4
 
 
 @kernel
-def read(seen: Seen, rows: np.ndarray, constants: Constants, inputs: Inputs) -> None:
-    """Fill `inputs` from the observations in `rows`."""
-    scale, shift, count = constants.scale, constants.shift, 0
-    for index in range(len(rows)):
+def read(seen: Seen, rows: np.ndarray, count: int, constants: Constants, work: Work) -> None:
+    """Take the observations in the first `count` of `rows`."""
+    scale, shift = load(constants.scale, (0,), FEATURES), load(constants.shift, (0,), FEATURES)
+    for index in range(count):
+        row = rows[index]
         _prefetch(seen, rows[min(index + _LOOK_AHEAD, len(rows) - 1)])
-        copy_bytes(seen.tiles, (rows[index], 0), inputs.tiles, (index, 0), seen.tiles.shape[1])
-        agents = seen.agents[rows[index]]
-        inputs.starts[index] = count
+        agents, present = seen.agents[row], 0
         for agent in range(len(agents)):
             if agent and not agents[agent, PRESENT]:
                 break
-            features = inputs.agents[count]
-            for feature in range(FEATURES):
-                value = np.float32(agents[agent, feature]) * scale[feature] + shift[feature]
-                features[feature] = min(max(value, -_LIMIT), _LIMIT)
-            count += 1
-        for feature in range(FEATURES):
-            inputs.own[index, feature] = inputs.agents[inputs.starts[index], feature]
-    inputs.starts[len(rows)] = count
+            values = multiply_add(load(agents, (agent, 0), FEATURES), scale, shift)
+            values = where_less(values, -FEATURE_LIMIT, -FEATURE_LIMIT, values)
+            values = where_less(FEATURE_LIMIT, values, FEATURE_LIMIT, values)
+            store(work.features, (index, agent, 0), values)
+            present += 1
+        work.present[index] = present
+    tiles.read_pairs(seen.tiles, rows[:count], constants.fields, work.pairs)
 
 
 @inlined
 def _prefetch(seen: Seen, row: int) -> None:
     """A minibatch's rows are scattered, and the processor cannot guess the next."""
-    for tile in range(0, seen.tiles.shape[1], _CACHE_LINE):
+    for tile in range(0, seen.tiles.shape[1] + _CACHE_LINE - 1, _CACHE_LINE):
         prefetch(seen.tiles, (row, tile))
     for agent in range(0, seen.agents.shape[1], 2):
         prefetch(seen.agents, (row, agent, 0))
     prefetch(seen.targets, (row, 0, 0))
+    prefetch(seen.targets, (row + 1, 0, -1))
 
 
 @kernel
-def forward(layers: Layers, member: int, count: int, work: Work) -> None:
-    """From the first `count` rows of `work.inputs` to `work.values`."""
-    inputs, values, table = work.inputs, work.values, layers.table[member]
-    width, joined = table.shape[1], values.joined[:count]
+def forward(layers: Layers, count: int, work: Work) -> None:
+    """From what `read` took to `work.values`."""
+    code, hidden = work.values.code[:count], work.values.hidden[:count]
+    tiles.add_up(work.values.sums, work.pairs, code)
+    add_product(work.features[:count, 0, :FEATURES], layers.own, code)
+    _pool(layers.agent, work, code)
+    relu(code)
+    fill_rows(hidden, layers.trunk[-1])
+    add_product(code, layers.trunk, hidden)
+    relu(hidden)
+    _heads(layers.heads, hidden, work.values.heads)
 
-    linear(inputs.own[:count], layers.own[member], joined[:, width : 2 * width], True)
-    linear(inputs.agents[: inputs.starts[count]], layers.agent[member], values.agents, True)
-    _add_up(table, inputs.tiles[:count], joined)
-    for row in range(count):
-        for lane in range(0, width, LANES):
-            highest = splat(0)
-            for agent in range(inputs.starts[row] + 1, inputs.starts[row + 1]):
-                value = load(values.agents, (agent, lane))
+
+@kernel
+def _pool(weights: np.ndarray, work: Work, code: np.ndarray) -> None:
+    """The second half of `code`: each unit's highest value for any neighbour, or else 0."""
+    width = weights.shape[1]
+    for lane in range(0, width, WIDE):
+        for row in range(len(code)):
+            highest = source = zeros(WIDE)
+            for agent in range(1, work.present[row]):
+                value, features = zeros(WIDE), work.features[row, agent]
+                for feature in range(FEATURES):
+                    weight = load(weights, (feature, lane), WIDE)
+                    value = multiply_add(features[feature], weight, value)
+                source = where_less(highest, value, agent, source)
                 highest = where_less(highest, value, value, highest)
-            store(joined, (row, 2 * width + lane), highest)
-    linear(joined, layers.trunk[member], values.hidden, True)
-    linear(values.hidden[:count], layers.heads[member], values.heads, False)
+            store(code, (row, width + lane), highest)
+            store(work.sources, (row, lane), source)
 
 
 @kernel
-def _add_up(table: np.ndarray, tiles: np.ndarray, out: np.ndarray) -> None:
-    """A one-hot input times a matrix is a sum of the matrix's rows, one for each tile."""
-    for lane in range(0, table.shape[1], LANES):
-        for row in range(len(tiles)):
-            store(out, (row, lane), splat(0))
-        for first in range(0, tiles.shape[1], _SLAB):
-            last = min(first + _SLAB, tiles.shape[1])
-            # Two rows at a time, so that an addition need not wait for the one before.
-            for row in range(0, len(tiles), 2):
-                other = min(row + 1, len(tiles) - 1)
-                sum0, sum1 = load(out, (row, lane)), load(out, (other, lane))
-                tiles0, tiles1, slab = (
-                    tiles[row, first:],
-                    tiles[other, first:],
-                    table[first * CHANNELS :],
-                )
-                for tile in range(last - first):
-                    sum0 += load(slab, (tile * CHANNELS + tiles0[tile], lane))
-                    sum1 += load(slab, (tile * CHANNELS + tiles1[tile], lane))
-                store(out, (row, lane), sum0)
-                store(out, (other, lane), sum1)
+def _pool_gradient(work: Work, d_code: np.ndarray, d_weights_t: np.ndarray) -> None:
+    width = len(d_weights_t)
+    for unit in range(0, width, 2):
+        even, odd = load(d_weights_t, (unit, 0), PADDED), load(d_weights_t, (unit + 1, 0), PADDED)
+        for row in range(len(d_code)):
+            even = multiply_add(d_code[row, width + unit], _source(work, row, unit), even)
+            odd = multiply_add(d_code[row, width + unit + 1], _source(work, row, unit + 1), odd)
+        store(d_weights_t, (unit, 0), even)
+        store(d_weights_t, (unit + 1, 0), odd)
+
+
+@inlined
+def _source(work: Work, row: int, unit: int) -> Any:
+    """The features of the neighbour that gave `unit` its value. One index spares a product."""
+    return load(work.features, (row, 0, int(work.sources[row, unit]) * PADDED), PADDED)
 
 
 @kernel
-def _add_up_gradient(tiles: np.ndarray, d_out: np.ndarray, d_table: np.ndarray) -> None:
-    for lane in range(0, d_table.shape[1], LANES):
-        for first in range(0, tiles.shape[1], _SLAB):
-            slab = d_table[first * CHANNELS :]
-            for row in range(len(tiles)):
-                slope, materials = load(d_out, (row, lane)), tiles[row, first : first + _SLAB]
-                for tile in range(len(materials)):
-                    place = (tile * CHANNELS + materials[tile], lane)
-                    store(slab, place, load(slab, place) + slope)
+def _heads(layer: np.ndarray, hidden: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(hidden)):
+        even, odd = load(layer, (hidden.shape[1], 0), NARROW), zeros(NARROW)
+        for unit in range(0, hidden.shape[1], 2):
+            even = multiply_add(hidden[row, unit], load(layer, (unit, 0), NARROW), even)
+            odd = multiply_add(hidden[row, unit + 1], load(layer, (unit + 1, 0), NARROW), odd)
+        store(out, (row, 0), even + odd)
 
 
 @kernel
-def pack_table(view: np.ndarray, rows: np.ndarray, falloff: np.ndarray, table: np.ndarray) -> None:
-    """Copy each member's `ANN.view`, the start of its flat weights, into `rows` of its table."""
-    width = table.shape[2]
-    for member in range(len(table)):
-        for row in range(len(rows)):
-            for lane in range(0, width, LANES):
-                weights = load(view, (member, row * width + lane))
-                store(table, (member, rows[row], lane), weights * splat(falloff[row]))
+def backward(layers: Layers, count: int, work: Work, grads: Layers) -> None:
+    """Add to `grads`, from the slopes of the heads."""
+    code, hidden = work.values.code[:count], work.values.hidden[:count]
+    d_code, d_hidden = work.slopes.code[:count], work.slopes.hidden[:count]
+    d_heads = work.slopes.heads[:count]
 
-
-@kernel
-def unpack_table(
-    table: np.ndarray, rows: np.ndarray, falloff: np.ndarray, view: np.ndarray
-) -> None:
-    """`pack_table` backwards, for the gradients."""
-    width = table.shape[2]
-    for member in range(len(table)):
-        for row in range(len(rows)):
-            for lane in range(0, width, LANES):
-                slopes = load(table, (member, rows[row], lane))
-                store(view, (member, row * width + lane), slopes * splat(falloff[row]))
-
-
-@kernel
-def backward(constants: Constants, member: int, count: int, work: Work, grads: Layers) -> None:
-    """Add to `grads`, from the slopes of the heads and of the agents as targets."""
-    inputs, values, slopes, d_table = work.inputs, work.values, work.slopes, grads.table[member]
-    width, present = d_table.shape[1], inputs.starts[count]
-    joined, hidden = values.joined[:count], values.hidden[:count]
-
-    linear_gradient(hidden, slopes.heads, grads.heads[member])
-    slopes.hidden.fill(0)
-    add_product(slopes.heads[:count], constants.heads_transposed[member], slopes.hidden)
-    relu_gradient(hidden, slopes.hidden)
-
-    linear_gradient(joined, slopes.hidden, grads.trunk[member])
-    slopes.joined.fill(0)
-    add_product(slopes.hidden[:count], constants.trunk_transposed[member], slopes.joined)
-
-    _add_up_gradient(inputs.tiles[:count], slopes.joined, d_table)
+    add_product(d_heads.T, hidden, grads.heads_t)
+    d_bias = load(grads.heads[-1], (0,), NARROW)
     for row in range(count):
-        for lane in range(0, width, LANES):
-            # The pool's slope goes to the first neighbour that holds the maximum.
-            highest = load(joined, (row, 2 * width + lane))
-            slope = load(slopes.joined, (row, 2 * width + lane))
-            for agent in range(inputs.starts[row] + 1, inputs.starts[row + 1]):
-                value = load(values.agents, (agent, lane))
-                share = where_less(value, highest, splat(0), slope)
-                slope = where_less(value, highest, slope, splat(0))
-                store(slopes.agents, (agent, lane), load(slopes.agents, (agent, lane)) + share)
+        d_bias += load(d_heads, (row, 0), NARROW)
+    store(grads.heads[-1], (0,), d_bias)
+    clear(d_hidden)
+    add_product(d_heads, layers.heads_t, d_hidden)
+    relu_gradient(hidden, d_hidden)
 
-    d_own = slopes.joined[:, width : 2 * width]
-    relu_gradient(joined[:, width : 2 * width], d_own)
-    linear_gradient(inputs.own[:count], d_own, grads.own[member])
-    relu_gradient(values.agents[:present], slopes.agents)
-    linear_gradient(inputs.agents[:present], slopes.agents, grads.agent[member])
+    add_product(code.T, d_hidden, grads.trunk)
+    add_rows(d_hidden, grads.trunk[-1])
+    clear(d_code)
+    add_product(d_hidden, layers.trunk_t, d_code)
+    relu_gradient(code, d_code)
+
+    _pool_gradient(work, d_code, grads.agent_t)
+    add_product(work.features[:count, 0, :FEATURES].T, d_code[:, : grads.own.shape[1]], grads.own)
+    tiles.add_up_gradient(work.pairs, d_code, work.slopes.sums)

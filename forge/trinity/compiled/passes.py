@@ -1,17 +1,14 @@
 """Acting and learning, each in one pass: a block goes from observation to result in the cache."""
 
-from typing import Any
-
 import numpy as np
 
-from forge.blade.world.layout import MOVES, STYLES
+from forge.blade.world.layout import MOVES
 from forge.core.jit import inlined, kernel
-from forge.core.simd import LANES, load, multiply_add, splat, store, total
-from forge.ethyr.kernels import choose, logit_gradient, softmax, surrogate_gradient, value_gradient
+from forge.ethyr.kernels import choose, logit_gradient, surrogate_gradient, value_gradient
 from forge.ethyr.torch.loss import Objective
+from forge.trinity.compiled.choices import attack_code, spans, weigh, weigh_gradient
 from forge.trinity.compiled.layout import (
     BLOCK,
-    STYLE_LANE,
     VALUE_LANE,
     Constants,
     Layers,
@@ -19,11 +16,12 @@ from forge.trinity.compiled.layout import (
     Work,
 )
 from forge.trinity.compiled.network import backward, forward, read
+from forge.trinity.compiled.tiles import pair_up, pair_up_gradient
 
 
 @kernel
 def act(
-    layers: Layers,
+    population: Layers,
     constants: Constants,
     work: Work,
     seen: Seen,
@@ -39,23 +37,29 @@ def act(
     actions, log_probs, values = out
     choices = work.choices
     for member in range(len(bounds) - 1):
+        if bounds[member] == bounds[member + 1]:
+            continue
+        layers = _of_member(population, member)
+        pair_up(layers.table, work.values.sums)
         for start in range(bounds[member], bounds[member + 1], BLOCK):
-            block = rows[start : min(start + BLOCK, bounds[member + 1])]
-            read(seen, block, constants, work.inputs)
-            forward(layers, member, len(block), work)
-            for index, row in enumerate(block):
-                count = _weigh_choices(work, index, seen.targets[row])
-                move = choose(choices.probs[:MOVES], noise[row, 0])
-                attack = MOVES + choose(choices.probs[MOVES:count], noise[row, 1])
-                actions[row, 0] = move
-                actions[row, 1] = _attack_code(work, attack, seen)
+            count = min(BLOCK, bounds[member + 1] - start)
+            read(seen, rows[start:], count, constants, work)
+            forward(layers, count, work)
+            weigh(layers.target, seen, rows[start : start + count], work)
+            for index in range(count):
+                row = rows[start + index]
+                moves, attacks, end = spans(work, index)
+                move = moves + choose(choices.probs[moves : moves + MOVES], noise[row, 0])
+                attack = attacks + choose(choices.probs[attacks:end], noise[row, 1])
+                actions[row, 0] = move - moves
+                actions[row, 1] = attack_code(choices.actions[attack], seen)
                 log_probs[row] = choices.log_probs[move] + choices.log_probs[attack]
                 values[row] = work.values.heads[index, VALUE_LANE]
 
 
 @kernel
 def learn(
-    layers: Layers,
+    population: Layers,
     constants: Constants,
     work: Work,
     seen: Seen,
@@ -63,90 +67,57 @@ def learn(
     bounds: np.ndarray,
     taken: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     objectives: Objective,
-    grads: Layers,
+    d_population: Layers,
     statistics: np.ndarray,
 ) -> None:
-    """Add each member's summed gradient to `grads`.
+    """Add each member's summed gradient to `d_population`.
 
     `taken` is the actions, log-probabilities, advantages and returns, in the order of `rows`.
     `objectives` has an entropy weight for each member.
     """
     actions, old_log_probs, advantages, returns = taken
-    log_probs, probs = work.choices.log_probs, work.choices.probs
+    _, offered, log_probs, probs = work.choices
     for member in range(len(bounds) - 1):
+        layers, grads = _of_member(population, member), _of_member(d_population, member)
+        pair_up(layers.table, work.values.sums)
         bonus = objectives.entropy_weight[member]
         objective = Objective(objectives.clip, objectives.value_weight, bonus)
         for start in range(bounds[member], bounds[member + 1], BLOCK):
-            block = rows[start : min(start + BLOCK, bounds[member + 1])]
-            read(seen, block, constants, work.inputs)
-            forward(layers, member, len(block), work)
-            work.slopes.heads.fill(0)
-            work.slopes.agents[: work.inputs.starts[len(block)]].fill(0)
-            for index, row in enumerate(block):
+            count = min(BLOCK, bounds[member + 1] - start)
+            read(seen, rows[start:], count, constants, work)
+            forward(layers, count, work)
+            weigh(layers.target, seen, rows[start : start + count], work)
+            for index in range(count):
                 sample = start + index
-                count = _weigh_choices(work, index, seen.targets[row])
-                move: Any = np.int64(actions[sample, 0])
-                attack = MOVES
-                for choice in range(MOVES, count):
-                    if _attack_code(work, choice, seen) == actions[sample, 1]:
+                moves, attacks, end = spans(work, index)
+                move, attack = moves + min(np.uint32(actions[sample, 0]), MOVES - 1), attacks
+                for choice in range(attacks, end):
+                    if attack_code(offered[choice], seen) == actions[sample, 1]:
                         attack = choice
 
                 log_ratio = log_probs[move] + log_probs[attack] - old_log_probs[sample]
                 slope = surrogate_gradient(objective, log_ratio, advantages[sample], statistics)
-                for first, last, chosen in ((0, MOVES, move), (MOVES, count, attack)):
-                    part = log_probs[first:last], probs[first:last]
-                    logit_gradient(objective, part[0], part[1], chosen - first, slope, statistics)
-                _spread_slopes(work, index, count)
+                part = log_probs[moves : moves + MOVES], probs[moves : moves + MOVES]
+                logit_gradient(objective, part[0], part[1], move - moves, slope, statistics)
+                part = log_probs[attacks:end], probs[attacks:end]
+                logit_gradient(objective, part[0], part[1], attack - attacks, slope, statistics)
+                weigh_gradient(work, index, grads.target)
                 error = work.values.heads[index, VALUE_LANE] - returns[sample]
                 work.slopes.heads[index, VALUE_LANE] = value_gradient(objective, error, statistics)
-            backward(constants, member, len(block), work, grads)
+            backward(layers, count, work, grads)
+        pair_up_gradient(work.slopes.sums, grads.table)
 
 
 @inlined
-def _weigh_choices(work: Work, index: int, legal: np.ndarray) -> int:
-    """Fill `work.choices` for one row of the block, and return how many there are."""
-    choices, heads, first = work.choices, work.values.heads[index], work.inputs.starts[index]
-    logits, count = choices.log_probs, MOVES
-    for move in range(MOVES):
-        logits[move] = heads[move]
-    for style in range(STYLES):
-        for target in range(work.inputs.starts[index + 1] - first):
-            choices.styles[count], choices.targets[count] = style, target
-            count += legal[style, target]
-    if count == MOVES:  # Observations from the world always allow "no attack".
-        choices.styles[count], choices.targets[count], count = 0, 0, count + 1
-    for choice in range(MOVES, count):
-        match = splat(0)
-        for lane in range(0, work.values.agents.shape[1], LANES):
-            agent = load(work.values.agents, (first + choices.targets[choice], lane))
-            match = multiply_add(agent, load(heads, (LANES + lane,)), match)
-        logits[choice] = heads[STYLE_LANE + choices.styles[choice]] + total(match)
-    softmax(logits[:MOVES], choices.probs[:MOVES])
-    softmax(logits[MOVES:count], choices.probs[MOVES:count])
-    return count
-
-
-@inlined
-def _spread_slopes(work: Work, index: int, count: int) -> None:
-    """`_weigh_choices` backwards, from the slopes of the logits in `work.choices.probs`."""
-    choices, values, slopes = work.choices, work.values, work.slopes
-    for move in range(MOVES):
-        slopes.heads[index, move] = choices.probs[move]
-    for choice in range(MOVES, count):
-        slope = choices.probs[choice]
-        slopes.heads[index, STYLE_LANE + choices.styles[choice]] += slope
-        for lane in range(0, values.agents.shape[1], LANES):
-            agent = (work.inputs.starts[index] + choices.targets[choice], lane)
-            query = (index, LANES + lane)
-            d_query, d_agent = load(slopes.heads, query), load(slopes.agents, agent)
-            store(
-                slopes.heads, query, multiply_add(splat(slope), load(values.agents, agent), d_query)
-            )
-            store(
-                slopes.agents, agent, multiply_add(splat(slope), load(values.heads, query), d_agent)
-            )
-
-
-@inlined
-def _attack_code(work: Work, choice: int, seen: Seen) -> int:
-    return work.choices.styles[choice] * seen.targets.shape[2] + work.choices.targets[choice]
+def _of_member(layers: Layers, member: int) -> Layers:
+    return Layers(
+        layers.table[member],
+        layers.own[member],
+        layers.agent[member],
+        layers.agent_t[member],
+        layers.trunk[member],
+        layers.trunk_t[member],
+        layers.heads[member],
+        layers.heads_t[member],
+        layers.target[member],
+    )

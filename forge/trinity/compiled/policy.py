@@ -7,86 +7,56 @@ import torch
 
 from forge.blade.world.layout import FEATURES, MATERIALS, MOVES, STYLES
 from forge.core.errors import InputError
-from forge.core.simd import LANES
+from forge.core.simd import NARROW, WIDE
+from forge.ethyr.kernels import Choices
+from forge.ethyr.torch.gradients import Gradients
 from forge.ethyr.torch.loss import STATISTICS, Objective
-from forge.ethyr.torch.param import unflatten
 from forge.ethyr.torch.rollout import Decision, Samples
-from forge.ethyr.torch.server import Gradients
-from forge.trinity.ann import ANN, VISIBLE
-from forge.trinity.compiled import network, passes
+from forge.trinity.ann import ANN, HEADINGS
+from forge.trinity.compiled import passes, wiring
 from forge.trinity.compiled.layout import (
     BLOCK,
     CHANNELS,
-    STYLE_LANE,
-    VALUE_LANE,
+    PADDED,
     Activations,
-    Choices,
     Constants,
-    Inputs,
     Layers,
     Seen,
     Work,
 )
 from forge.trinity.config import Config
 
-# Each of ANN's linear layers: the kernel's layer that holds it, and its first column there.
-_PLACES = {
-    "own": ("own", 0),
-    "agent": ("agent", 0),
-    "trunk": ("trunk", 0),
-    "move": ("heads", 0),
-    "style": ("heads", STYLE_LANE),
-    "value": ("heads", VALUE_LANE),
-    "target": ("heads", LANES),
-}
-
 
 class CompiledPolicy:
     """A `Policy` for `ANN` on the CPU."""
 
     def __init__(self, config: Config) -> None:
-        self._ann = ANN(config)
-        tiles = np.arange(config.world.view**2)
-        rows = (tiles[:, None] * CHANNELS + VISIBLE).ravel()
-        self._table = rows, self._ann.falloff.numpy().ravel()
-        self._members = config.NPOP
-        width, hidden = config.network.embedding, config.network.hidden
-        shapes = [
-            (len(tiles) * CHANNELS, width),
-            (FEATURES + 1, width),
-            (FEATURES + 1, width),
-            (3 * width + 1, hidden),
-            (hidden + 1, LANES + width),
-        ]
-        self._layers = Layers(*(_zeros(config.NPOP, *shape) for shape in shapes))
-        self._grads = Layers(*(_zeros(config.NPOP, *shape) for shape in shapes))
-        self._constants = Constants(
-            self._ann.scale.numpy(),
-            self._ann.shift.numpy(),
-            _zeros(config.NPOP, hidden, 3 * width),
-            _zeros(config.NPOP, LANES + width, hidden),
+        ann = ANN(config)
+        self._members, self._wires = config.NPOP, wiring.wires(ann)
+        self._shape = config.NPOP, sum(weights.numel() for weights in ann.parameters())
+        self._layers, self._grads = (
+            Layers(*(_zeros(config.NPOP, *wires.source.shape) for wires in self._wires))
+            for _ in range(2)
         )
-        self._work = _work_space(config)
+        fields = wiring.paired_fields(ann)
+        self._constants = Constants(fields, ann.scale.numpy(), ann.shift.numpy())
+        self._work = _work_space(config, len(fields) // (2 * HEADINGS))
         self._shapes = [
             (config.world.view**2,),
             (config.world.agents_seen, FEATURES),
             (STYLES, config.world.agents_seen),
         ]
-        self._shape = config.NPOP, sum(weights.numel() for weights in self._ann.parameters())
 
     @staticmethod
     def supports(config: Config) -> bool:
-        return config.network.embedding % LANES == config.network.hidden % LANES == 0
+        return config.network.embedding % WIDE == config.network.hidden % WIDE == 0
 
     def load(self, weights: torch.Tensor) -> None:
         if weights.shape != self._shape:
             raise InputError(f"Weights must be {self._shape}, not {tuple(weights.shape)}.")
-        weights = weights.detach().to("cpu", torch.float32).contiguous()
-        network.pack_table(weights.numpy(), *self._table, self._layers.table)
-        for parameter, place in self._pairs(weights, self._layers):
-            place[...] = parameter
-        self._constants.trunk_transposed[...] = self._layers.trunk[:, :-1].swapaxes(1, 2)
-        self._constants.heads_transposed[...] = self._layers.heads[:, :-1].swapaxes(1, 2)
+        flat = weights.detach().to("cpu", torch.float32).contiguous().numpy()
+        for wires, layer in zip(self._wires, self._layers, strict=True):
+            wiring.spread(flat, wires, layer)
 
     def act(
         self, observations: Mapping[str, np.ndarray], members: np.ndarray, noise: np.ndarray | None
@@ -96,7 +66,11 @@ class CompiledPolicy:
             raise InputError(f"An observation holds the unknown material {seen.tiles.max()}.")
         if noise is None:
             noise = np.full((count, 2), np.inf, np.float32)
-        out = np.empty((count, 2), np.int32), _zeros(count), _zeros(count)
+        out = (
+            np.empty((count, 2), np.int32),
+            np.empty(count, np.float32),
+            np.empty(count, np.float32),
+        )
         rows, bounds = np.arange(count), self._bounds(members)
         passes.act(self._layers, self._constants, self._work, seen, rows, bounds, noise, out)
         actions, log_prob, value = map(torch.from_numpy, out)
@@ -111,29 +85,17 @@ class CompiledPolicy:
         columns = samples.actions, samples.log_prob, samples.advantage, samples.returns
         taken = tuple(column.numpy().take(rows, axis=0) for column in columns)
         statistics = np.zeros(len(STATISTICS))
-        for layer in self._grads:
-            layer.fill(0)
         objective = objective._replace(
             entropy_weight=np.full(self._members, objective.entropy_weight, float)
         )
         fixed = self._layers, self._constants, self._work
         passes.learn(*fixed, seen, rows, bounds, taken, objective, self._grads, statistics)  # type: ignore[arg-type]
 
-        flat, counts = torch.empty(self._shape), np.diff(bounds)
-        network.unpack_table(self._grads.table, *self._table, flat.numpy())
-        for parameter, place in self._pairs(flat, self._grads):
-            parameter[...] = place
-        flat *= torch.from_numpy(1 / np.maximum(counts, 1)).float().unsqueeze(1)
-        return Gradients(flat, counts), torch.from_numpy(statistics).float()
-
-    def _pairs(self, flat: torch.Tensor, layers: Layers) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each linear weight and bias, beside the view of `layers` that holds the same numbers."""
-        named, pairs = unflatten(self._ann, flat), []
-        for name, (layer, start) in _PLACES.items():
-            weight, bias = named[f"{name}.weight"].numpy(), named[f"{name}.bias"].numpy()
-            place = getattr(layers, layer)[:, :, start : start + bias.shape[1]]
-            pairs += [(weight, place[:, :-1].swapaxes(1, 2)), (bias, place[:, -1])]
-        return pairs
+        flat, counts = np.zeros(self._shape, np.float32), np.diff(bounds)
+        shares = (1 / np.maximum(counts, 1)).astype(np.float32)
+        for wires, layer in zip(self._wires, self._grads, strict=True):
+            wiring.collect(layer, wires, shares, flat)
+        return Gradients(torch.from_numpy(flat), counts), torch.from_numpy(statistics).float()
 
     def _bounds(self, members: np.ndarray) -> np.ndarray:
         bounds = np.searchsorted(members, np.arange(self._members + 1))
@@ -157,20 +119,19 @@ def _zeros(*shape: int) -> np.ndarray:
     return torch.zeros(shape).numpy()
 
 
-def _work_space(config: Config) -> Work:
-    width, hidden = config.network.embedding, config.network.hidden
-    agents = BLOCK * config.world.agents_seen
-    choices = MOVES + STYLES * config.world.agents_seen + 1
-    shapes = [(agents, width), (BLOCK, 3 * width), (BLOCK, hidden), (BLOCK, LANES + width)]
-    inputs = Inputs(
-        tiles=np.zeros((BLOCK, config.world.view**2), np.uint8),
-        own=_zeros(BLOCK, FEATURES),
-        agents=_zeros(agents, FEATURES),
-        starts=np.zeros(BLOCK + 1, np.int64),
-    )
+def _work_space(config: Config, pairs: int) -> Work:
+    world, width, hidden = config.world, config.network.embedding, config.network.hidden
+    choices = BLOCK * (MOVES + STYLES * world.agents_seen) + WIDE
+    sums = width // WIDE, (pairs * CHANNELS**2 + 2**8) * NARROW  # No byte can point outside.
+    shapes = sums, (BLOCK, 2 * width), (BLOCK, hidden), (BLOCK, NARROW)
+    values, slopes = (Activations(*(_zeros(*shape) for shape in shapes)) for _ in range(2))
+    starts, offered = np.zeros(2 * BLOCK + 1, np.uint32), np.zeros(choices, np.uint32)
     return Work(
-        inputs,
-        Activations(*(_zeros(*shape) for shape in shapes)),
-        Activations(*(_zeros(*shape) for shape in shapes)),
-        Choices(_zeros(choices), _zeros(choices), np.zeros(choices, int), np.zeros(choices, int)),
+        pairs=np.zeros((BLOCK, pairs * HEADINGS), np.uint8),
+        features=_zeros(BLOCK, world.agents_seen, PADDED),
+        present=np.zeros(BLOCK, np.int64),
+        sources=_zeros(BLOCK, width),
+        values=values,
+        slopes=slopes,
+        choices=Choices(starts, offered, _zeros(choices), _zeros(choices)),
     )

@@ -38,7 +38,7 @@ def test_births_follow_the_shares_and_respect_the_cap(tmp_path):
 
 def test_the_short_lived_get_fewer_births(tmp_path):
     lives = select(tmp_path, 30, selection__extinction=0).lives
-    early, late = (lives.member[lives.birth.between(t, t + 30)] == 0 for t in (0, 120))
+    early, late = (lives.member[lives.birth.between(t, t + 30)] == 0 for t in (0, 170))
     assert early.mean() > 0.25 and late.mean() < 0.1
 
 

@@ -1,0 +1,63 @@
+"""What the default network promises, whatever its weights."""
+
+import numpy as np
+import pytest
+import torch
+
+import forge
+from forge import InputError
+from forge.blade.world import World
+from forge.blade.world import layout as L
+from forge.ethyr.torch.param import getParameters, setParameters
+from forge.trinity import ANN, Config
+from tests.blade.world.test_invariants import play
+
+
+def random_ann(config):
+    torch.manual_seed(0)
+    ann = ANN(config)
+    setParameters(ann, 0.3 * torch.randn(len(getParameters(ann))))
+    return ann
+
+
+def crowd(config):
+    world, rng = World(config.world, range(1)), np.random.default_rng(0)
+    world.reset()
+    for _ in range(20):
+        play(world, rng)
+    seen = world.observe(np.flatnonzero(world.member >= 0))
+    return {name: torch.from_numpy(values) for name, values in seen.items()}
+
+
+def test_turning_the_world_turns_the_moves_and_keeps_the_value():
+    config = Config(world={"size": 32, "births": 6})
+    ann, seen = random_ann(config), crowd(config)
+    before, after = seen["agents"], seen["agents"].clone()
+    after[..., L.DOWN], after[..., L.RIGHT] = before[..., L.RIGHT], -before[..., L.DOWN]
+    after[..., L.ROW], after[..., L.COLUMN] = before[..., L.COLUMN], 31 - before[..., L.ROW]
+    clockwise = seen | {"tiles": seen["tiles"].rot90(-1, (1, 2)), "agents": after}
+
+    (logits, value), (turned, same_value) = ann(seen), ann(clockwise)
+    moves = logits[:, [L.EAST, L.SOUTH, L.WEST, L.NORTH]]
+    torch.testing.assert_close(turned[:, [L.SOUTH, L.WEST, L.NORTH, L.EAST]], moves)
+    torch.testing.assert_close(same_value, value)
+    assert moves.std(1).mean() > 0.1
+
+
+@pytest.mark.parametrize("view", [3, 5, 15])
+def test_every_tile_in_view_counts(view):
+    config = Config(world={"size": 32, "births": 6, "view": view})
+    ann, seen = random_ann(config), crowd(config)
+    logits = ann(seen)[0][:, : L.MOVES]
+    for row, column in np.ndindex(view, view):
+        tiles = seen["tiles"].clone()
+        tiles[:, row, column] = (tiles[:, row, column] + 1) % len(L.MATERIALS)
+        changed = ann(seen | {"tiles": tiles})[0][:, : L.MOVES]
+        assert (changed - logits).abs().max() > 1e-3, (row, column)
+
+
+@pytest.mark.parametrize("name", ["embedding", "hidden"])
+def test_widths_that_the_headings_cannot_share_are_refused_before_any_file(tmp_path, name):
+    with pytest.raises(InputError, match=rf"network.{name} \(30\).* multiples of 4"):
+        forge.train(run=tmp_path / "run", settings={f"network.{name}": 30}, updates=1)
+    assert not (tmp_path / "run").exists()
