@@ -10,6 +10,7 @@ import torch
 from forge.blade.adapters.base import Adapter, close
 from forge.blade.env import NOBODY, Columns, Env, Observations, Step
 from forge.blade.lib import tables
+from forge.blade.world import World
 from forge.core.seeds import generator
 from forge.ethyr.normaliser import Normaliser
 from forge.ethyr.torch import device
@@ -18,6 +19,7 @@ from forge.ethyr.torch.learner import Learner, Lesson
 from forge.ethyr.torch.policy import Policy
 from forge.ethyr.torch.rollout import Decision, Rollout, stable_order
 from forge.trinity import guards, seats
+from forge.trinity.compiled import CompiledPolicy
 from forge.trinity.config import Config
 from forge.trinity.god import God
 from forge.trinity.opponents import Opponents, Pool
@@ -175,7 +177,7 @@ class Sword:
         slots, members = self._by_member(god.env.member)
         if not len(slots):
             return _Turn(god, tick, slots, None)
-        observations, places = self._observe(god, slots), self._first_slot(god) + slots
+        observations, places = self._observe(god, slots, rollout), self._first_slot(god) + slots
         guards.check_masks(self.task.spaces, god.env, slots, observations)
         decision = guards.checked_decision(self.decide(observations, members), self.device)
         actions = device.Download(decision.actions)
@@ -188,7 +190,9 @@ class Sword:
             rollout.add(tick, places, members, decision)
         return _Turn(god, tick, slots, actions)
 
-    def _observe(self, god: God, slots: np.ndarray) -> Observations:
+    def _observe(self, god: God, slots: np.ndarray, rollout: Rollout | None = None) -> Observations:
+        if rollout and isinstance(self.policy, CompiledPolicy) and type(god.env) is World:
+            return god.env.observe(slots, rollout.room())
         observations = god.env.observe(slots)
         guards.check_finite(god.env, slots, observations)
         if self._memory:

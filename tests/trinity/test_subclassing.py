@@ -9,7 +9,8 @@ from forge import InputError
 from forge.blade.world import World
 from forge.ethyr.torch.learner import Lesson
 from forge.ethyr.torch.loss import Objective
-from forge.trinity import God, Pantheon, Sword, Trinity, smith
+from forge.ethyr.torch.param import unflatten
+from forge.trinity import ANN, God, Pantheon, Sword, Trinity, smith
 from forge.trinity.pantheon import Model
 from tests.helpers import assert_same_run, resume, small_config, train_small
 
@@ -108,9 +109,21 @@ def test_a_truncated_life_is_bootstrapped_and_a_terminated_one_is_not(tmp_path):
 
         config = small_config(tmp_path, world__health=1, world__food=2, algo__horizon=4)
         sword, weights = Valuing(config), torch.zeros_like(Model(config).params)
-        weights[:, -(64 * 32 + 32) - 1] = 0.5  # The bias of the value head.
+        unflatten(ANN(config), weights)["value.bias"].fill_(0.5)
         sword.start()
         sword.collect(weights, Lesson(Objective(1, 1, 0), 1.0, 1.0, epochs=1, minibatches=1))
         return sword._learner._samples.returns.min()
 
     assert (last_return(truncated=False), last_return(truncated=True)) == (-1, -0.5)
+
+
+def test_observing_into_the_rollout_learns_as_copying_does(tmp_path):
+    class Copying(Sword):
+        def decide(self, observations, members):
+            decision = super().decide({k: v.copy() for k, v in observations.items()}, members)
+            for values in observations.values():
+                values[...] = 0
+            return decision
+
+    direct = train_small(tmp_path / "direct")
+    assert_same_run(train_small(tmp_path / "copied", trinity=Trinity(sword=Copying)), direct)

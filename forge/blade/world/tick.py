@@ -25,6 +25,7 @@ from forge.blade.world.layout import (
     State,
 )
 from forge.core.jit import inlined, kernel
+from forge.core.simd import prefetch
 
 _SURVIVED = -1
 
@@ -71,8 +72,16 @@ def _act(state: State, rules: Rules, world: int, orders: np.ndarray) -> None:
         material = tiles[row + rules.radius, column + rules.radius]
         if agent.freeze == 0 and material != WATER and material != STONE:
             agent.row, agent.column = row, column
+        # Trails are too large to stay in the cache, and upkeep will want this part.
+        prefetch(state.trail, (world, slot, _tile(state, rules, agent) >> 6))
         if rules.combat and target != slot and state.member[world, target] != NOBODY:
             _attack(rules, agent, agents[target], style)
+
+
+@inlined
+def _tile(state: State, rules: Rules, agent: Record) -> int:
+    """Where an agent stands, as an index into the flat map with its margin."""
+    return (agent.row + rules.radius) * state.tiles.shape[2] + agent.column + rules.radius
 
 
 @inlined
@@ -158,7 +167,7 @@ def _live(state: State, rules: Rules, world: int, slot: int) -> int:
     agent, clock, tiles = state.agents[world, slot], state.clocks[world], state.tiles[world]
     row, column = agent.row + rules.radius, agent.column + rules.radius
 
-    tile = row * tiles.shape[1] + column
+    tile = _tile(state, rules, agent)
     word, bit = tile >> 6, 1 << (tile & 63)
     agent.explored += (state.trail[world, slot, word] & bit) == 0
     state.trail[world, slot, word] |= bit

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from forge.blade.env import NOBODY, Columns, Observations, Step
-from forge.blade.world import senses, tick
+from forge.blade.world import neighbours, senses, tick
 from forge.blade.world.config import WorldConfig
 from forge.blade.world.layout import (
     AGENT,
@@ -26,6 +26,7 @@ from forge.blade.world.layout import (
 from forge.blade.world.maps import birth_ring, read_maps
 from forge.blade.world.terrain import terrain
 from forge.core.errors import InputError
+from forge.core.jit import kernel
 from forge.core.seeds import generator
 
 
@@ -102,12 +103,15 @@ class World:
         self.state.clocks["random"] = [luck for _, luck in seeds]
         self._look_around()
 
-    def observe(self, slots: np.ndarray) -> Observations:
+    def observe(self, slots: np.ndarray, room: Observations | None = None) -> Observations:
+        """They go to the first rows of `room`, if it is like `empty_observations` and as long."""
         rows = np.full(self._shape, NOBODY, np.int32)
         rows.reshape(-1)[slots] = np.arange(len(slots))
         if np.count_nonzero(rows != NOBODY) != len(slots):
             raise InputError("A slot can be observed only once in a call.")
-        out = {name: array[: len(slots)] for name, array in self._observations.items()}
+        fits = room and all(_same_rows(room.get(k), v) for k, v in self._observations.items())
+        arrays = room if room and fits else self._observations
+        out = {name: arrays[name][: len(slots)] for name in self._observations}
         senses.observe(self.state, self._rules, rows, out["tiles"], out["agents"], out["targets"])
         return out
 
@@ -133,9 +137,7 @@ class World:
         return Step(reward, died, np.zeros_like(died), self.member != NOBODY)
 
     def _look_around(self) -> None:
-        starts = np.empty(self.state.tiles.shape[1] + 2, np.int32)
-        scratch = np.empty((4, self.config.agents), np.int32)
-        senses.find_neighbours(self.state, self._rules, starts, scratch)
+        neighbours.find_neighbours(self.state, self._rules.radius, self._index)
 
     @property
     def tiles(self) -> np.ndarray:
@@ -233,11 +235,18 @@ class World:
             died=np.zeros(self._shape, bool),
             seen=np.full((worlds, slots, self.config.agents_seen), NOBODY, np.int32),
         )
+        self._index = neighbours.Index.of(state)
         for world, ring in enumerate(rings):
             scrub = np.argwhere(tiles[world] == SCRUB)
             state.ring[world, : len(ring)] = ring
             state.scrub[world, : len(scrub)] = scrub
             state.clocks["ring_tiles"][world], state.clocks["scrubs"][world] = len(ring), len(scrub)
+
+
+def _same_rows(given: np.ndarray | None, own: np.ndarray) -> bool:
+    if given is None or len(given) < len(own):
+        return False
+    return (given.shape[1:], given.dtype, given.strides) == (own.shape[1:], own.dtype, own.strides)
 
 
 def _checked(
@@ -249,7 +258,22 @@ def _checked(
         raise InputError(
             f"{name} must be integers of shape {shape}, not {values.dtype} of {values.shape}."
         )
-    for column, limit in enumerate(limits if values.size else ()):
-        if values[..., column].min() < low or values[..., column].max() >= limit:
-            raise InputError(f"Column {column} of {name} must lie between {low} and {limit - 1}.")
-    return np.ascontiguousarray(values, np.int32)
+    wide = np.ascontiguousarray(values, np.int32 if values.dtype == np.int32 else np.int64)
+    column = _column_out_of_range(wide.reshape(-1, len(limits)), low, np.array(limits))
+    if column < len(limits):
+        raise InputError(
+            f"Column {column} of {name} must lie between {low} and {limits[column] - 1}."
+        )
+    return wide.astype(np.int32, copy=False)
+
+
+@kernel
+def _column_out_of_range(values: np.ndarray, low: int, limits: np.ndarray) -> int:
+    """The first such column, or else their number."""
+    for column in range(len(limits)):
+        outside, limit = False, limits[column]
+        for row in range(len(values)):
+            outside |= (values[row, column] < low) | (values[row, column] >= limit)
+        if outside:
+            return column
+    return len(limits)

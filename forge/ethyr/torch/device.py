@@ -65,6 +65,15 @@ def upload(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, 
     return unpack(staging.to(device, non_blocking=True))
 
 
+def empty_like(values: torch.Tensor, rows: int) -> torch.Tensor:
+    """Room for `rows` of `values`. NumPy asks the system for huge pages, and torch does not."""
+    shape = rows, *values.shape[1:]
+    if values.device.type != "cpu":
+        return values.new_empty(shape)
+    room = np.empty(math.prod(shape) * values.element_size(), np.uint8)
+    return torch.from_numpy(room).view(values.dtype).view(shape)
+
+
 class Download:
     """A tensor on its way to the host. The host is free until it calls `wait`."""
 

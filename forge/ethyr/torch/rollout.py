@@ -1,5 +1,6 @@
 """A fixed-length stretch of experience, stored for living agents only."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,7 +9,9 @@ import torch
 
 from forge.ethyr.normaliser import LIMIT
 from forge.ethyr.torch import loss
-from forge.ethyr.torch.device import upload
+from forge.ethyr.torch.device import empty_like, upload
+
+_STRETCHES_IN_A_BATCH, _LONGEST_STRETCH = 1024, 16
 
 
 class Decision(NamedTuple):
@@ -46,6 +49,7 @@ class Rollout:
         self._sequence = sequence
         self._slots, self._population, self._device = slots, population, device
         self._capacity = horizon * slots
+        self._seen: dict[str, torch.Tensor] = {}
         self._columns: dict[str, torch.Tensor] = {}
         self._cells = np.empty(self._capacity, np.int64)  # tick * slots + slot
         self._members = np.empty(self._capacity, np.int64)
@@ -54,15 +58,19 @@ class Rollout:
         self._later: list[tuple[np.ndarray, torch.Tensor]] = []
         self._size = 0
 
+    def room(self) -> dict[str, np.ndarray]:
+        """Where `add` will put the next observations. Those written there need no copy."""
+        return {name: column[self._size :].numpy() for name, column in self._seen.items()}
+
     def add(self, tick: int, slots: np.ndarray, members: np.ndarray, decision: Decision) -> None:
         rows = slice(self._size, self._size + len(slots))
         self._cells[rows], self._members[rows] = tick * self._slots + slots, members
-        fields = {f"seen {name}": values for name, values in decision.observations.items()}
-        fields |= {name: getattr(decision, name) for name in ("actions", "log_prob", "value")}
-        for name, values in fields.items():
-            if name not in self._columns:
-                self._columns[name] = values.new_empty((self._capacity, *values.shape[1:]))
-            self._columns[name][rows] = values
+        taken = {name: getattr(decision, name) for name in ("actions", "log_prob", "value")}
+        for columns, fields in ((self._seen, decision.observations), (self._columns, taken)):
+            for name, values in fields.items():
+                if name not in columns:
+                    columns[name] = empty_like(values, self._capacity)
+                columns[name][rows] = values
         self._size = rows.stop
 
     def add_outcome(self, tick: int, slots: slice, reward: np.ndarray, ended: np.ndarray) -> None:
@@ -107,7 +115,7 @@ class Rollout:
         returns = advantage + columns["value"]
 
         return Samples(
-            {name[5:]: values for name, values in columns.items() if name.startswith("seen ")},
+            {name: column[:size] for name, column in self._seen.items()},
             columns["actions"],
             columns["log_prob"],
             loss.standardize(advantage, sent["members"], self._population),
@@ -128,8 +136,12 @@ def minibatches(
     members: np.ndarray, epochs: int, count: int, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
     """Row numbers, sorted by member. Each epoch deals every row into one of `count` batches."""
+    # Memory is read far quicker in stretches, and neighbouring rows are different agents' anyway.
+    stretch = int(np.clip(len(members) // (count * _STRETCHES_IN_A_BATCH), 1, _LONGEST_STRETCH))
     for _ in range(epochs):
-        batch = rng.integers(count, size=len(members))
+        batch = rng.integers(count, size=math.ceil(len(members) / stretch)).repeat(stretch)[
+            : len(members)
+        ]
         order = stable_order(batch * (members.max(initial=0) + 1) + members)
         yield from np.split(order, np.bincount(batch, minlength=count).cumsum()[:-1])
 
