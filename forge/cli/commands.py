@@ -1,6 +1,8 @@
 """The commands, and how errors become exit statuses."""
 
+import gc
 import json
+import os
 import signal
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +13,8 @@ import forge
 from forge.cli import options
 from forge.cli.standings import standings
 from forge.core.errors import ForgeError, InputError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # At Python's 700, collecting takes a sixth of the start.
 
 
 class _Commands(click.Group):
@@ -29,6 +33,9 @@ class _Commands(click.Group):
 @click.version_option(package_name="forge-pantheon")
 def main() -> None:
     """Train populations of agents, and see how long they live."""
+    # Cores are for workers, and only a process without threads can fork them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 @main.command()

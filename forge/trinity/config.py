@@ -83,6 +83,11 @@ class Config(Section):
         """Ray's GPUs are for the workers, and the trainer's own machine may have none."""
         return "cpu" if self.backend == "ray" else self.run.device
 
+    @property
+    def names_own_code(self) -> bool:
+        """Whether anything but Forge's own environment, networks and algorithms would run."""
+        return any(":" in self.flat()[name] for name in NAMED_BY.values())
+
     def updated(self, settings: Mapping[str, Any]) -> Self:
         """A copy with `settings` changed: `{"optim.lr": 0.01}`, or nested, in any letter case."""
         values, changes = self.flat(), {}

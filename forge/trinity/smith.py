@@ -125,7 +125,9 @@ class Native:
     def _train_with_replacements(self, stop: StopRequests, observer: Observer | None) -> None:
         """After a loss, all go back to the last checkpoint, so the run stays exact."""
         run, losses = self.config.run, 0
-        placement = Placement(run.ray_address, gpu=run.device.strip().lower() == "cuda")
+        device = run.device.strip().lower()
+        stock = not (self.config.names_own_code or self.trinity.custom_classes())
+        placement = Placement(run.ray_address, device == "cuda", stock and device == "cpu")
         while True:
             hire = functools.partial(self._hire, self.config, self.args)
             count = self.config.run.workers

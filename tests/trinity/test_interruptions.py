@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import signal
+import sys
 import time
 
 import psutil
@@ -76,6 +77,30 @@ def test_kills_at_random_moments_leave_no_process_and_change_nothing(tmp_path, s
     updates = logged(folder) + 3
     whole = train_small(tmp_path / "whole", updates, run__workers=2, run__backend="inline")
     assert_same_run(resume(folder, updates=updates, backend="inline"), whole)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux alone")
+def test_the_command_forks_workers_that_hold_no_lock_and_can_be_replaced(tmp_path, start):
+    folder = tmp_path / "run"
+    flags = set_flags(run__workers=2, checkpoint__seconds=0.02)
+    trainer = psutil.Process(start("train", "combat", "--run", folder, *flags).pid)
+    wait_until(lambda: logged(folder))
+    workers = trainer.children()
+    assert [worker.cmdline() for worker in workers] == [trainer.cmdline()] * 2
+    assert [os.getpgid(worker.pid) for worker in workers] == [worker.pid for worker in workers]
+    assert any(file.path.endswith(".lock") for file in trainer.open_files())
+    assert not any(file.path.endswith(".lock") for file in workers[1].open_files())
+
+    workers[1].kill()
+    assert_ended(workers)
+    reached = logged(folder)
+    wait_until(lambda: logged(folder) > reached + 1)
+    trainer.terminate()
+    assert_ended([*trainer.children(), trainer])
+    run = forge.load_run(folder)
+    assert "Worker 1 was killed by signal 9" in run.events.message.iloc[0]
+    inline = {"run__workers": 2, "run__backend": "inline"}
+    assert_same_run(folder, train_small(tmp_path / "whole", len(run.updates), **inline))
 
 
 def test_a_kill_before_the_first_checkpoint_starts_again_and_says_so(unbroken, tmp_path, caplog):

@@ -45,6 +45,8 @@ class Placement:
     """Of a Ray cluster. With none, a private one is started."""
     gpu: bool = False
     """Whether each worker needs a GPU, or a share of one."""
+    forkable: bool = False
+    """Whether workers use no GPU and none of the user's code, so a copy of this process will do."""
 
 
 class Workers(ABC):

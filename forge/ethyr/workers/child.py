@@ -1,5 +1,6 @@
 """The program that a worker process runs."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -14,12 +15,14 @@ from forge.ethyr.workers.mailbox import Mailbox
 _PR_SET_PDEATHSIG = 1
 
 
-def main() -> None:
-    parent, index, socket, *boxes = map(int, sys.argv[1:])
+def main(parent: int, index: int, socket: int, *boxes: int) -> None:
     # A scheduler signals every process of a job. The trainer decides when its workers stop.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     _die_with(parent)
+    # Otherwise the first worker to wake takes the trainer's core before it has woken the rest.
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     host, connection = Host(index), Connection(socket)
     broadcasts, inbox, outbox = map(Mailbox, boxes)
     try:

@@ -1,7 +1,7 @@
 """A process for each worker, with weights and gradients in shared memory.
 
 Workers are new interpreters that do not import the user's script, so it needs no `__main__`
-guard, and classes defined in a notebook travel by value.
+guard, and classes defined in a notebook travel by value. Where it is safe, they are forked.
 """
 
 import contextlib
@@ -21,6 +21,8 @@ from forge.ethyr.workers.base import (
     WorkerLostError,
     Workers,
 )
+from forge.ethyr.workers.child import main
+from forge.ethyr.workers.fork import Fork, can_fork
 from forge.ethyr.workers.host import ONE_THREAD
 from forge.ethyr.workers.mailbox import Mailbox
 
@@ -31,16 +33,21 @@ def import_path() -> dict[str, str]:
 
 
 class _Child:
-    def __init__(self, index: int, broadcasts: Mailbox) -> None:
+    def __init__(self, index: int, broadcasts: Mailbox, forkable: bool) -> None:
         self.index, self.inbox, self.outbox = index, Mailbox(), Mailbox()
         self.heard_at = 0.0
         self.connection, theirs = Pipe()
         boxes = broadcasts, self.inbox, self.outbox
         shared = (theirs.fileno(), *(box.descriptor for box in boxes))
-        program = "from forge.ethyr.workers.child import main; main()"
+        arguments = (os.getpid(), index, *shared)
+        self.process: Fork | subprocess.Popen[bytes]
         with theirs:
+            if forkable and can_fork():
+                self.process = Fork(lambda: main(*arguments), shared)
+                return
+            program = f"from forge.ethyr.workers.child import main; main{arguments}"
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", program, *map(str, (os.getpid(), index, *shared))],
+                [sys.executable, "-P", "-c", program],
                 env=os.environ | ONE_THREAD | import_path(),
                 stdin=subprocess.DEVNULL,
                 pass_fds=shared,
@@ -60,7 +67,7 @@ class ProcessWorkers(Workers):
         self._children: list[_Child] = []
         self._broadcasts = Mailbox()
         for index in range(self.count):
-            self._children.append(_Child(index, self._broadcasts))
+            self._children.append(_Child(index, self._broadcasts, placement.forkable))
 
     def _send(self, workers: Sequence[int], method: str | None, args: Arguments) -> None:
         parcel = self._packed(method, args)
