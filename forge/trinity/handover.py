@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from forge.core.errors import InputError
 from forge.ethyr.workers import Workers
 from forge.trinity import seats
@@ -30,7 +32,7 @@ def gather(workers: Workers, config: Config) -> dict[str, Any]:
     saved = workers.call("saved")
     return {
         "config": config.stored(),
-        "worlds": [world for worlds, _ in saved for world in worlds],
+        "worlds": _joined([world for worlds, _ in saved for world in worlds]),
         "workers": [state for _, state in saved],
     }
 
@@ -50,11 +52,12 @@ def scatter(workers: Workers, config: Config, saved: Mapping[str, Any], update: 
     new_worlds = any(name.startswith(_NEW_WORLDS) for name in changes)
     new_workers = new_worlds or any(name in _NEW_WORKERS for name in changes)
     shares = seats.divide(range(config.run.worlds), config.run.workers)
+    worlds = _parted(saved["worlds"])
     problems = workers.call_each(
         "start",
         [
             (
-                None if new_worlds else saved["worlds"][share.start : share.stop],
+                None if new_worlds else worlds[share.start : share.stop],
                 None if new_workers else saved["workers"][worker],
                 update,
             )
@@ -65,6 +68,35 @@ def scatter(workers: Workers, config: Config, saved: Mapping[str, Any], update: 
     if new_worlds or any(problems):
         reasons.append("so the worlds start anew" if new_worlds else "so episodes start anew")
     return ", ".join(reasons) or None
+
+
+def _joined(worlds: list[dict[str, Any]]) -> dict[str, Any]:
+    """With the arrays that all worlds have end to end, as torch is slow to save many small ones."""
+    arrays = {
+        name: {
+            "values": np.concatenate([world[name].ravel() for world in worlds]),
+            "shapes": np.array([world[name].shape for world in worlds], np.int64),
+        }
+        for name in worlds[0]
+        if all(_alike(world.get(name), worlds[0][name]) for world in worlds)
+    }
+    rest = [{k: v for k, v in world.items() if k not in arrays} for world in worlds]
+    return {"arrays": arrays, "rest": rest}
+
+
+def _alike(*values: Any) -> bool:
+    if not all(isinstance(value, np.ndarray) for value in values):
+        return False
+    return len({(value.dtype, value.ndim) for value in values}) == 1
+
+
+def _parted(joined: Mapping[str, Any]) -> list[dict[str, Any]]:
+    worlds = [dict(rest) for rest in joined["rest"]]
+    for name, array in joined["arrays"].items():
+        pieces = np.split(array["values"], array["shapes"].prod(1).cumsum()[:-1])
+        for world, piece, shape in zip(worlds, pieces, array["shapes"], strict=True):
+            world[name] = piece.reshape(shape)
+    return worlds
 
 
 def _differ(name: str, before: Any, now: Any) -> bool:

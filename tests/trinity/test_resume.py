@@ -153,6 +153,7 @@ def test_a_stored_version_1_run_opens_whole_and_resumes(tmp_path):
     assert old.lives.lifetime.sum() + old.living.age.sum() == status["agent_steps"] > 0
     assert old.ancestors(0).origin.iloc[0] == "founder" and len(old.lineage) == 5
     assert forge.evaluate(folder, best=True, ticks=50)["lives"] > 0
+    assert old.updates.evaluation.notna().any() and old.config["opponents"]["share"] > 0
     new = resume(folder, updates=9)
     assert new.lives.head(len(old.lives)).equals(old.lives) and new.events.empty
     assert new.lives.lifetime.sum() + new.living.age.sum() == new.updates.agent_steps.iloc[8]
