@@ -190,8 +190,6 @@ def test_the_manual_lists_names_and_arguments_as_they_are():
 @pytest.mark.parametrize("module", listed_modules())
 def test_the_manual_and_all_agree(module):
     imported = importlib.import_module(module)
-    if not hasattr(imported, "__all__"):
-        pytest.skip(f"{module} has no __all__")
     assert sorted(imported.__all__) == sorted(listed_modules()[module])
 
 

@@ -1,5 +1,6 @@
 """What a worker sends for the members of a population, and the checks on it."""
 
+import math
 import numbers
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
@@ -46,7 +47,7 @@ class Gradients(MutableMapping[int, torch.Tensor]):
 
 
 def first_non_finite_row(rows: torch.Tensor) -> int | None:
-    if rows.sum().isfinite():  # Far quicker than testing each element.
+    if math.isfinite(rows.detach().sum()):  # Far quicker than testing each element.
         return None
     spoiled = (~rows.reshape(len(rows), -1).isfinite().all(1)).cpu().nonzero()
     return int(spoiled[0]) if len(spoiled) else None

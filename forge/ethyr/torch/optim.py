@@ -8,6 +8,8 @@ import torch
 
 from forge.core.errors import InputError, unknown
 
+__all__ = ["ManualAdam", "ManualSGD"]
+
 Rows = Sequence[int] | np.ndarray | torch.Tensor
 State = dict[str, torch.Tensor]
 

@@ -10,11 +10,11 @@ from torch import nn
 
 from forge.ethyr.torch.device import upload
 from forge.ethyr.torch.distributions import distribution
+from forge.ethyr.torch.gradients import Gradients
 from forge.ethyr.torch.loss import STATISTICS, Objective, actor_critic
 from forge.ethyr.torch.memory import STATE, Memory
 from forge.ethyr.torch.param import unflatten
 from forge.ethyr.torch.rollout import Decision, Samples
-from forge.ethyr.torch.server import Gradients
 
 _ROWS_AT_ONCE = {"cpu": 2**12, "cuda": 2**18}  # Bounds the memory that activations take.
 _NUMBERS_IN_A_ROW = 1024  # A larger observation counts as several rows.

@@ -11,11 +11,9 @@ import torch
 from forge.core.errors import DamagedFileError, InputError, unknown
 from forge.core.files import PathLike
 from forge.ethyr.torch import checkpoint, values
-from forge.ethyr.torch.gradients import Gradients, NonFiniteError
+from forge.ethyr.torch.gradients import NonFiniteError
 from forge.ethyr.torch.table import Layout, Table
 from forge.ethyr.torch.updaters import Kind, Push
-
-__all__ = ["Gradients", "ParameterServer"]
 
 
 class ParameterServer:

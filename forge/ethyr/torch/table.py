@@ -165,7 +165,8 @@ class Table:
             return
         if self.population or self.clip is not None:
             self._measure_and_clip(mean)
-        self.opt.step(mean.rows, rows=mean.samples > 0, **overrides)
+        rows = None if mean.samples.all() else mean.samples > 0
+        self.opt.step(mean.rows, rows=rows, **overrides)
 
     def _measure_and_clip(self, mean: Gradients) -> None:
         norms = torch.linalg.vector_norm(mean.rows, dim=1)
