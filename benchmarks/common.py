@@ -8,13 +8,33 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from importlib import metadata
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 import psutil
+from llvmlite import binding
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+
+class Row(NamedTuple):
+    """A line of the table in `targets.py`. `met` is `None` where that could not be measured."""
+
+    measure: str
+    result: str
+    target: str
+    met: bool | None
+
+    def __str__(self) -> str:
+        verdict = {True: "yes", False: "**no**", None: ""}[self.met]
+        return f"| {self.measure} | {self.result} | {self.target} | {verdict} |"
+
+
+def spread(values: Sequence[float], style: str) -> str:
+    return f"{median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
 
 def describe_machine() -> str:
@@ -22,7 +42,9 @@ def describe_machine() -> str:
     for line in info.read_text().splitlines() if info.exists() else ():
         if line.startswith("model name"):
             cpu = line.partition(":")[2].strip()
-    return f"{cpu}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    versions = (f"{name} {metadata.version(name)}" for name in ("torch", "numba"))
+    software = ", ".join([f"Python {platform.python_version()}", *versions])
+    return f"{cpu} ({binding.get_host_cpu_name()}), {os.cpu_count()} cores, {software}"
 
 
 @contextlib.contextmanager

@@ -1,40 +1,63 @@
 """Lifetime on Neural MMO v1.0's maps, which no run trains on, after a fixed time."""
 
 import argparse
-from pathlib import Path
+from collections.abc import Iterator
 from statistics import median
+from typing import Any
 
-from common import SHARED, describe_machine, run_forge, scratch
+from common import SHARED, Row, describe_machine, run_forge, scratch, spread
 
 SCRIPTS = ("random", "still", "forager", "fighter")
+PUBLISHED = 107
+MAPS = sorted((SHARED / "world" / "maps").glob("*.txt"))
+WHERE = "v1.0's maps" if MAPS else "unseen, generated maps"
+
+
+def lifetime(*args: object) -> float:
+    return run_forge("eval", *args, *(["--maps", *MAPS] if MAPS else []))["score"]
+
+
+def trained(recipe: str, seconds: float, workers: int, seed: int) -> dict[str, Any]:
+    """The run's status, with the `lifetime` of its latest weights."""
+    with scratch() as folder:
+        flags = "--seconds", seconds, "--workers", workers, "--seed", seed, "--no-progress"
+        return run_forge("train", recipe, "--run", folder, *flags) | {"lifetime": lifetime(folder)}
+
+
+def one_minute() -> Iterator[Row]:
+    runs = [trained("forage", 60, 2, seed) for seed in range(3)]
+    scores, steps = [run["lifetime"] for run in runs], median(run["agent_steps"] for run in runs)
+    result = f"Lifetime {spread(scores, '.1f')} on {WHERE}, after {steps / 1e6:.0f} million steps"
+    yield Row("`forage`, two workers, 60 s", result, str(PUBLISHED), median(scores) >= PUBLISHED)
+
+
+def ten_minutes() -> Iterator[Row]:
+    run, forager = trained("forage", 600, 2, 0), lifetime("scripted:forager")
+    result = f"Lifetime {run['lifetime']:.1f}, after {run['agent_steps'] / 1e6:.0f} million steps"
+    target = f"{forager:.1f}, the scripted forager's"
+    yield Row("The same for 10 minutes", result, target, run["lifetime"] > forager)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipes", nargs="+", metavar="RECIPE", help="Or a TOML file.")
-    parser.add_argument("--seconds", default=300)
+    parser.add_argument("--seconds", default=120)
     parser.add_argument("--workers", default=1)
     parser.add_argument("--seeds", nargs="+", default=[0])
     parser.add_argument("--scripts", action="store_true", help="Score the scripted agents too.")
-    parser.add_argument("--maps", type=Path, default=SHARED / "world" / "maps")
     args = parser.parse_args()
-    maps = sorted(args.maps.glob("*.txt"))
-    where = ["--maps", *maps] if maps else []
-    print(describe_machine(), "" if maps else f"; {args.maps} is absent, so maps are generated")
-    flags = "--seconds", args.seconds, "--workers", args.workers, "--no-progress"
+    print(f"{describe_machine()}; {WHERE}")
     for recipe in args.recipes:
         scores = []
         for seed in args.seeds:
-            with scratch() as folder:
-                run = run_forge("train", recipe, "--run", folder, "--seed", seed, *flags)
-                scores.append(run_forge("eval", folder, *where)["score"])
+            run = trained(recipe, args.seconds, args.workers, seed)
+            scores.append(run["lifetime"])
             cost = f"{run['train_cpu_seconds']:.0f} CPU-seconds, {run['agent_steps']:,} agent-steps"
             print(f"{recipe}, seed {seed}, {cost}: {scores[-1]:.1f}", flush=True)
         print(f"{recipe}, median: {median(scores):.1f}")
         for script in SCRIPTS if args.scripts else ():
             rules = f"--set=world.combat={run['world']['combat']}"
-            score = run_forge("eval", f"scripted:{script}", rules, *where)["score"]
-            print(f"  {script}: {score:.1f}", flush=True)
+            print(f"  {script}: {lifetime(f'scripted:{script}', rules):.1f}", flush=True)
 
 
 if __name__ == "__main__":

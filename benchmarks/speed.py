@@ -1,44 +1,63 @@
-"""Training speed of `combat` as shipped, against the v1.0 yardstick, on an idle machine."""
+"""For `targets.py`: the speed of `combat` as shipped, and of the start."""
 
-import argparse
 import subprocess
 import sys
-from pathlib import Path
+import time
+from collections.abc import Iterator
 from statistics import median
 
-from common import SHARED, describe_machine, train
+from common import SHARED, Row, scratch, spread, train
+
+YARDSTICK = SHARED / "bench" / "yardstick.py"
+ROUNDS, SECONDS, STARTS = 5, 20, 5
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", default=30)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--yardstick", type=Path, default=SHARED / "bench" / "yardstick.py")
-    args = parser.parse_args()
-    print(describe_machine())
+def training() -> Iterator[Row]:
+    rates, ratios, doubles, scalings = [], [], [], []
+    for seed in range(ROUNDS):  # In turns, as a shared machine's speed drifts.
+        flags = "combat", "--seconds", SECONDS, "--seed", seed
+        yardsticks = _yardstick()
+        one = train(*flags, "--workers", 1)
+        yardsticks += _yardstick()
+        two = train(*flags, "--workers", 2)
+        rates.append(one["agent_steps"] / one["train_cpu_seconds"])
+        ratios += [rates[-1] / median(yardsticks)] if yardsticks else []
+        doubles.append(two["agent_steps"] / two["train_seconds"])
+        scalings.append(doubles[-1] / (one["agent_steps"] / one["train_seconds"]))
 
-    ratios, scalings = [], []
-    for _ in range(args.rounds):  # Interleaved, as a shared machine's speed drifts.
-        common = "combat", "--seconds", args.seconds, "--device", args.device
-        one, two = (train(*common, "--workers", workers) for workers in (1, 2))
-        rate = one["agent_steps"] / one["train_cpu_seconds"]
-        single, double = (run["agent_steps"] / run["train_seconds"] for run in (one, two))
-        scalings.append(double / single)
-        print(f"one worker {rate:,.0f} steps per CPU-second; two {double:,.0f} per second", end="")
-        print(f"; largest process {max(one['memory'] + two['memory']):.0f} MB", end="")
-        if args.yardstick.exists():
-            yardstick = float(subprocess.check_output([sys.executable, args.yardstick]))
-            ratios.append(rate / yardstick)
-            print(f"; yardstick {yardstick:.0f}", end="")
-        print(flush=True)
-
-    print(f"Two workers against one: {median(scalings):.2f} times (median)")
-    if ratios:
-        print(f"One worker against the yardstick: {median(ratios):,.0f} times (median)")
-    else:
-        print(f"No ratio to the yardstick: {args.yardstick} is absent")
+    against = f"{spread(ratios, ',.0f')} times the yardstick" if ratios else "no yardstick here"
+    result = f"{median(rates):,.0f} agent-steps per CPU-second: {against}"
+    yield Row("`combat`, one worker", result, "1,800", median(ratios) >= 1800 if ratios else None)
+    result = f"{median(doubles):,.0f} a second: {spread(scalings, '.2f')} times one worker"
+    yield Row("`combat`, two workers", result, "1.8", median(scalings) >= 1.8)
 
 
-if __name__ == "__main__":
-    main()
+def _yardstick() -> list[float]:
+    if not YARDSTICK.exists():
+        return []
+    return [float(subprocess.check_output([sys.executable, YARDSTICK]))]
+
+
+def start() -> Iterator[Row]:
+    _seconds_to_first_update()  # This one fills the cache.
+    seconds = [_seconds_to_first_update() for _ in range(STARTS)]
+    result = f"{spread(seconds, '.1f')} s"
+    yield Row("`forge train forage` to its first update", result, "5", median(seconds) < 5)
+    seconds = [_seconds_to_help() for _ in range(STARTS)]
+    yield Row("`forge --help`", f"{spread(seconds, '.2f')} s", "0.3", median(seconds) < 0.3)
+
+
+def _seconds_to_first_update() -> float:
+    with scratch() as folder:
+        command = [sys.executable, "-m", "forge", "train", "forage", "--updates=1", "--run", folder]
+        pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        started = time.perf_counter()
+        with subprocess.Popen(command, text=True, **pipes) as trainer:
+            shown = [time.perf_counter() for line in trainer.stderr if line.startswith("update 1 ")]
+    return shown[0] - started
+
+
+def _seconds_to_help() -> float:
+    started = time.perf_counter()
+    subprocess.check_output([sys.executable, "-m", "forge", "--help"])
+    return time.perf_counter() - started

@@ -1,0 +1,83 @@
+"""For `targets.py`: a user's own module in Forge, and the same layers in Stable-Baselines3.
+
+Both learn by PPO with one pass over each rollout. Stable-Baselines3 has eight worlds through their
+Gymnasium form, where the others stand still, which is the least that they can cost.
+"""
+
+import time
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+import gymnasium
+import torch
+from common import Row, scratch, spread
+from gymnasium.spaces import flatdim
+from torch import nn
+
+import forge
+import forge.blade.export
+
+ROUNDS, SECONDS, WIDTH = 3, 15, 64
+PEER_WORLDS, PEER_TICKS, PEER_UPDATES = 8, 256, 6
+
+
+class Plain(nn.Module):
+    """What Stable-Baselines3's `MlpPolicy` builds: two towers on the flattened inputs."""
+
+    def __init__(self, observation_space: Any, action_space: Any) -> None:
+        super().__init__()
+        self.materials = int(observation_space["tiles"].nvec.max())
+        self.actor = _tower(flatdim(observation_space), flatdim(action_space))
+        self.critic = _tower(flatdim(observation_space), 1)
+
+    def forward(self, seen: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        tiles = torch.eye(self.materials)[seen["tiles"]]
+        flat = torch.cat([part.flatten(1) for part in (tiles, seen["agents"], seen["targets"])], 1)
+        return self.actor(flat), self.critic(flat)
+
+
+def _tower(inputs: int, outputs: int) -> nn.Module:
+    hidden = nn.Linear(inputs, WIDTH), nn.Tanh(), nn.Linear(WIDTH, WIDTH), nn.Tanh()
+    return nn.Sequential(*hidden, nn.Linear(WIDTH, outputs))
+
+
+def rows() -> Iterator[Row]:
+    rounds = [(_peer(seed), _forge(seed)) for seed in range(ROUNDS)]
+    theirs, ours = map(median, zip(*rounds, strict=True))
+    ratios = [own / other for other, own in rounds]
+    yield Row(
+        "A plain `nn.Module` of your own",
+        f"{ours:,.0f} agent-steps per CPU-second: {spread(ratios, '.1f')} times "
+        f"Stable-Baselines3's {theirs:,.0f}",
+        "10",
+        median(ratios) >= 10,
+    )
+
+
+def _forge(seed: int) -> float:
+    options = {"seconds": SECONDS, "seed": seed, "workers": 1, "progress": False}
+    with scratch() as folder:
+        status = forge.status(forge.train("forage", run=folder, network=Plain, **options))
+    return status["agent_steps"] / status["train_cpu_seconds"]
+
+
+def _peer(seed: int) -> float:
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    def world() -> gymnasium.Env:
+        return gymnasium.wrappers.FlattenObservation(
+            gymnasium.make("forge/Survival-v0", others="still")
+        )
+
+    torch.set_num_threads(1)
+    rollout = PEER_WORLDS * PEER_TICKS
+    worlds = make_vec_env(world, PEER_WORLDS, seed)
+    model = PPO(
+        "MlpPolicy", worlds, n_steps=PEER_TICKS, batch_size=rollout // 8, n_epochs=1, device="cpu"
+    )
+    model.learn(rollout)  # Making the worlds and filling them is start-up.
+    started = time.process_time()
+    model.learn(PEER_UPDATES * rollout, reset_num_timesteps=False)
+    return PEER_UPDATES * rollout / (time.process_time() - started)

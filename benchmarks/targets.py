@@ -1,0 +1,44 @@
+"""Forge's speed beside its targets, as one table. It takes half an hour and an idle machine."""
+
+import argparse
+from collections.abc import Iterable, Iterator
+
+import growth
+import learning
+import plain_module
+import simulation
+import speed
+from common import Row, describe_machine
+
+PARTS = {
+    "training": speed.training,
+    "start": speed.start,
+    "simulation": simulation.rows,
+    "module": plain_module.rows,
+    "growth": growth.rows,
+    "minute": learning.one_minute,
+    "ten-minutes": learning.ten_minutes,
+}
+
+
+def lines(parts: Iterable[str]) -> Iterator[str]:
+    yield f"{describe_machine()}\n\n| Measure | Result | Target | Met |\n|---|---|---|---|"
+    for name in parts:
+        try:
+            yield from map(str, PARTS[name]())
+        except ModuleNotFoundError as error:
+            yield str(Row(name, f"Not measured: {error.name} is in the extra `peers`", "", None))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"Some of: {', '.join(PARTS)}.")
+    parts = parser.parse_args().parts or list(PARTS)
+    if unknown := set(parts) - PARTS.keys():
+        parser.error(f"{min(unknown)} is not one of {', '.join(PARTS)}")
+    for line in lines(parts):
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
