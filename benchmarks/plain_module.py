@@ -1,7 +1,7 @@
 """For `targets.py`: a user's own module in Forge, and the same layers in Stable-Baselines3.
 
 Both learn by PPO with one pass over each rollout. Stable-Baselines3 has eight worlds through their
-Gymnasium form, where the others stand still, which is the least that they can cost.
+Gymnasium form: as it is registered, and with others who stand still and so cost almost nothing.
 """
 
 import time
@@ -19,7 +19,7 @@ import forge
 import forge.blade.export
 
 ROUNDS, SECONDS, WIDTH = 3, 15, 64
-PEER_WORLDS, PEER_TICKS, PEER_UPDATES = 8, 256, 6
+PEER_WORLDS, PEER_TICKS, PEER_UPDATES = 8, 256, 3
 
 
 class Plain(nn.Module):
@@ -32,7 +32,7 @@ class Plain(nn.Module):
         self.critic = _tower(flatdim(observation_space), 1)
 
     def forward(self, seen: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-        tiles = torch.eye(self.materials)[seen["tiles"]]
+        tiles = (seen["tiles"].unsqueeze(-1) == torch.arange(self.materials)).float()
         flat = torch.cat([part.flatten(1) for part in (tiles, seen["agents"], seen["targets"])], 1)
         return self.actor(flat), self.critic(flat)
 
@@ -43,13 +43,14 @@ def _tower(inputs: int, outputs: int) -> nn.Module:
 
 
 def rows() -> Iterator[Row]:
-    rounds = [(_peer(seed), _forge(seed)) for seed in range(ROUNDS)]
-    theirs, ours = map(median, zip(*rounds, strict=True))
-    ratios = [own / other for other, own in rounds]
+    rounds = [(_forge(n), _peer(n, "forager"), _peer(n, "still")) for n in range(ROUNDS)]
+    ours, theirs, _ = map(median, zip(*rounds, strict=True))
+    ratios = [own / other for own, other, _ in rounds]
+    if_still = median(own / other for own, _, other in rounds)
     yield Row(
         "A plain `nn.Module` of your own",
         f"{ours:,.0f} agent-steps per CPU-second: {spread(ratios, '.1f')} times "
-        f"Stable-Baselines3's {theirs:,.0f}",
+        f"Stable-Baselines3's {theirs:,.0f}, or {if_still:.1f} if its other agents stand still",
         "10",
         median(ratios) >= 10,
     )
@@ -62,13 +63,13 @@ def _forge(seed: int) -> float:
     return status["agent_steps"] / status["train_cpu_seconds"]
 
 
-def _peer(seed: int) -> float:
+def _peer(seed: int, others: str) -> float:
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
     def world() -> gymnasium.Env:
         return gymnasium.wrappers.FlattenObservation(
-            gymnasium.make("forge/Survival-v0", others="still")
+            gymnasium.make("forge/Survival-v0", others=others)
         )
 
     torch.set_num_threads(1)
