@@ -39,7 +39,7 @@ class TimedRunner(smith.Native):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--workers", default=1)
     args = parser.parse_args()
     print(describe_machine())

@@ -41,7 +41,7 @@ def ten_minutes() -> Iterator[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipes", nargs="+", metavar="RECIPE", help="Or a TOML file.")
-    parser.add_argument("--seconds", default=120)
+    parser.add_argument("--seconds", default=100)
     parser.add_argument("--workers", default=1)
     parser.add_argument("--seeds", nargs="+", default=[0])
     parser.add_argument("--scripts", action="store_true", help="Score the scripted agents too.")

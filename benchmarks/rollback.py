@@ -9,7 +9,7 @@ import forge
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", default="15e6")
+    parser.add_argument("--steps", default="8e6")
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--tolerances", nargs="+", default=["off", "3"], help="reset_tol")
     args = parser.parse_args()

@@ -19,7 +19,8 @@ class ANN(nn.Module):
 
     The rules are the same in every direction, so the same weights serve four headings, each with
     a quarter of every layer's units and the observation turned to face its way (Cohen and Welling,
-    2016). What is learned going east is then known going north.
+    2016). What is learned going east is then known going north. Only two biases are each
+    heading's own, so that an agent can still come to prefer a direction.
 
     Staying and not attacking have the logit 0. An attack out of reach has minus infinity.
     """
@@ -38,8 +39,10 @@ class ANN(nn.Module):
         self.view = nn.Parameter(0.2 * torch.randn(len(offsets) * materials, width))
         self.own = nn.Linear(layout.FEATURES, width, bias=False)  # PRESENT is the bias.
         self.agent = nn.Linear(layout.FEATURES, width, bias=False)
-        self.trunk = nn.Linear(HEADINGS * 2 * width, hidden)
-        self.move = nn.Linear(HEADINGS * hidden, 1)
+        self.trunk = nn.Linear(HEADINGS * 2 * width, hidden, bias=False)
+        self.trunk_bias = nn.Parameter(torch.zeros(HEADINGS, hidden))
+        self.move = nn.Linear(HEADINGS * hidden, 1, bias=False)
+        self.move_bias = nn.Parameter(torch.zeros(HEADINGS))
         self.style = nn.Linear(hidden, layout.STYLES)
         self.value = nn.Linear(hidden, 1)
         self.target = nn.Linear(layout.FEATURES, layout.STYLES, bias=False)
@@ -75,9 +78,10 @@ class ANN(nn.Module):
         neighbours = self.agent(turned[..., 1:, :, :]).max(-3).values
 
         code = torch.cat([view + own, neighbours], -1).relu()
-        hidden = self.trunk(_all_round(code)).relu()
+        hidden = (self.trunk(_all_round(code)) + self.trunk_bias).relu()
 
-        moves, overall = self.move(_all_round(hidden)).squeeze(-1), hidden.mean(-2)
+        moves = self.move(_all_round(hidden)).squeeze(-1) + self.move_bias
+        overall = hidden.mean(-2)
         attacks = self.style(overall).unsqueeze(-1) + self.target(features[..., 1:, :]).mT
         attacks = _after_a_zero(attacks).masked_fill(~seen["targets"], -torch.inf).flatten(-2)
         return torch.cat([_after_a_zero(moves), attacks], -1), self.value(overall).squeeze(-1)

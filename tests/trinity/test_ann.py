@@ -9,8 +9,9 @@ from forge import InputError
 from forge.blade.world import World
 from forge.blade.world import layout as L
 from forge.ethyr.torch.param import getParameters, setParameters
-from forge.trinity import ANN, Config
+from forge.trinity import ANN, Config, Sword, Trinity
 from tests.blade.world.test_invariants import play
+from tests.helpers import saved, train_small
 
 
 def random_ann(config):
@@ -32,6 +33,8 @@ def crowd(config):
 def test_turning_the_world_turns_the_moves_and_keeps_the_value():
     config = Config(world={"size": 32, "births": 6})
     ann, seen = random_ann(config), crowd(config)
+    torch.nn.init.constant_(ann.trunk_bias, 0.1)
+    torch.nn.init.constant_(ann.move_bias, 0.1)
     before, after = seen["agents"], seen["agents"].clone()
     after[..., L.DOWN], after[..., L.RIGHT] = before[..., L.RIGHT], -before[..., L.DOWN]
     after[..., L.ROW], after[..., L.COLUMN] = before[..., L.COLUMN], 31 - before[..., L.ROW]
@@ -42,6 +45,20 @@ def test_turning_the_world_turns_the_moves_and_keeps_the_value():
     torch.testing.assert_close(turned[:, [L.SOUTH, L.WEST, L.NORTH, L.EAST]], moves)
     torch.testing.assert_close(same_value, value)
     assert moves.std(1).mean() > 0.1
+
+
+def test_a_reward_for_one_direction_is_learned(tmp_path):
+    class Eastward(Sword):
+        def reward(self, env, step):
+            columns = env.state.agents["column"].ravel().copy()
+            before, self.columns = getattr(self, "columns", columns), columns
+            return np.float32(columns - before == 1)
+
+    run = train_small(tmp_path, 40, Trinity(sword=Eastward), recipe="forage", NPOP=1)
+    config = Config(world={"size": 32, "births": 6, "view": 7}, network={"hidden": 32})
+    setParameters(ann := ANN(config), saved(run)["params"][0])
+    chances = ann(crowd(config))[0][:, : L.MOVES].softmax(1).mean(0)
+    assert chances[L.EAST] > 3 * chances[L.WEST]
 
 
 @pytest.mark.parametrize("view", [3, 5, 15])

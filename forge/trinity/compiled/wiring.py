@@ -51,14 +51,14 @@ def _written_out(ann: ANN, flat: torch.Tensor) -> Layers:
     trunk = trunk.reshape(HEADINGS, 2, -1, trunk.shape[1]).swapaxes(0, 1).reshape(trunk.shape)
     overall = np.vstack([named["style.weight"], named["value.weight"]]).T / HEADINGS
     heads = np.hstack([_all_round(named["move.weight"]), np.tile(overall, (HEADINGS, 1))])
-    biases = [named["move.bias"].repeat(HEADINGS), named["style.bias"], named["value.bias"]]
+    biases = [named["move_bias"], named["style.bias"], named["value.bias"]]
     table = named["view"] * ann.falloff.numpy()
     return Layers(
         table=np.pad(table, ((0, len(table) % (2 * CHANNELS)), (0, 0))),
         own=own,
         agent=agent,
         agent_t=np.pad(agent.T, ((0, 0), (0, PADDED - FEATURES))),
-        trunk=np.vstack([trunk, np.tile(named["trunk.bias"], HEADINGS)]),
+        trunk=np.vstack([trunk, named["trunk_bias"].ravel()]),
         trunk_t=trunk.T,
         heads=np.vstack([heads, np.concatenate(biases)]),
         heads_t=heads.T,
