@@ -52,7 +52,7 @@ def test_a_reward_for_one_direction_is_learned(tmp_path):
         def reward(self, env, step):
             columns = env.state.agents["column"].ravel().copy()
             before, self.columns = getattr(self, "columns", columns), columns
-            return np.float32(columns - before == 1)
+            return np.float32((columns - before).clip(-1, 1))
 
     run = train_small(tmp_path, 40, Trinity(sword=Eastward), recipe="forage", NPOP=1)
     config = Config(world={"size": 32, "births": 6, "view": 7}, network={"hidden": 32})
