@@ -117,13 +117,20 @@ def memory_needed(task: Task, side: int) -> dict[str, float]:
         "rollouts (algo.horizon, algo.epochs, run.worlds, world.agents)": (
             horizon * slots * (observation + _SAMPLE_BYTES + 8 * config.algo.epochs)
         ),
-        _WEIGHTS: 4 * config.NPOP * _weights(task) * _copies(run.workers),
+        _WEIGHTS: 4 * config.NPOP * (_weights(task) * _copies(run.workers) + _written_out(task)),
         "processes (run.workers)": _PROCESS_BYTES * processes,
     }
 
 
 def _copies(workers: int) -> int:
     return _SERVER_COPIES + _WORKER_COPIES * workers
+
+
+def _written_out(task: Task) -> int:
+    """The kernels hold a member's hidden layer for each heading, transposed too, with gradients."""
+    network = task.config.network
+    compiled = task.compilable and network.compiled and task.config.run.device == "cpu"
+    return compiled * task.config.run.workers * 8 * network.embedding * network.hidden
 
 
 def _weights(task: Task) -> int:

@@ -79,7 +79,10 @@ class Native:
         resuming = self.config.LOAD or self.config.BEST
         # A resume needs no map files: its worlds are saved.
         task = preflight.check(self.config, needs_maps=self.config.TEST or not resuming)
-        self.config = self.config.with_maps(task.config.code.maps)
+        self.config = self.config.with_maps(maps := task.config.code.maps)
+        if maps and not self.config.TEST:  # The network scales positions by it.
+            size = max(*maps[0].shape, 2 * self.config.world.border + 3)
+            self.config = self.config.updated({"world.size": size})
         self._algorithm = algorithms.find(self.config)
         self._algorithm.check(task)
         self._hire = self.trinity.for_algorithm(self._algorithm.god).hire
@@ -169,7 +172,7 @@ class Native:
             message = (
                 f"Went on after update {tick} from the best weights, of update {best['epoch']}."
             )
-            self.pantheon.quill.note("branch", message)
+            self._tell("branch", message)
             self._branched = True  # It is saved, until the algorithm's state has caught up.
         if reason or branching or not self._saved:
             self._save(workers)

@@ -59,7 +59,7 @@ class NetworkConfig(Section):
 
     id: str = setting("auto", "`auto` chooses from the spaces; `module:callable` is your own")
     recurrent: bool = setting(False, "`auto`: add a GRU")
-    embedding: int = setting(32, "`ANN`: width of each of its two codes", low=1, high=4096)
+    embedding: int = setting(32, "`ANN`: width of its codes; a multiple of 4", low=1, high=4096)
     hidden: int = setting(
         64, "Width of the hidden layers. `ANN` needs multiples of 4", low=1, high=16384
     )

@@ -10,8 +10,11 @@ from forge.blade.world import World
 from forge.blade.world import layout as L
 from forge.ethyr.torch.param import getParameters, setParameters
 from forge.trinity import ANN, Config, Sword, Trinity
+from forge.trinity.compiled import CompiledPolicy
+from forge.trinity.preflight import memory_needed
+from forge.trinity.task import Task
 from tests.blade.world.test_invariants import play
-from tests.helpers import saved, train_small
+from tests.helpers import resume, saved, train_small
 
 
 def random_ann(config):
@@ -78,3 +81,24 @@ def test_widths_that_the_headings_cannot_share_are_refused_before_any_file(tmp_p
     with pytest.raises(InputError, match=rf"network.{name} \(30\).* multiples of 4"):
         forge.train(run=tmp_path / "run", settings={f"network.{name}": 30}, updates=1)
     assert not (tmp_path / "run").exists()
+
+
+def test_positions_are_scaled_to_the_map_files(tmp_path):
+    (path := tmp_path / "wide.txt").write_text(("." * 200 + "\n") * 30)
+    run = train_small(tmp_path / "run", 2, world__maps=[str(path)])
+    ann = ANN(Config(world=run.config["world"]))
+    edges = torch.tensor([0, 199]) * ann.scale[L.COLUMN] + ann.shift[L.COLUMN]
+    assert edges.tolist() == pytest.approx([-1, 1])
+    assert resume(run, updates=3).events.empty
+
+
+def test_the_estimate_of_memory_covers_the_kernels_layers():
+    config = Config(NPOP=3, network={"embedding": 256, "hidden": 512}, run={"workers": 4})
+    policy = CompiledPolicy(config)
+    held = sum(layer.nbytes for layer in (*policy._layers, *policy._grads))
+    estimates = [
+        memory_needed(Task.of(config.updated({"network.compiled": compiled})), 80)
+        for compiled in (True, False)
+    ]
+    added = sum(estimates[0].values()) - sum(estimates[1].values())
+    assert added == pytest.approx(4 * held, rel=0.15)

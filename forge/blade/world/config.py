@@ -20,7 +20,7 @@ class WorldConfig(Section):
     agents_seen: int = setting(12, "Agents seen and targetable, self included", low=2, high=256)
 
     maps: tuple[str, ...] = setting((), "Map files, used in turn; none means generated terrain")
-    size: int = setting(80, "Tiles a side of a generated map", low=3, high=_MOST)
+    size: int = setting(80, "Tiles a side of a map; training on files sets it", low=3, high=_MOST)
     border: int = setting(9, "Rings of lava; agents are born on the next ring", low=0)
     terrain_scale: float = setting(5.0, "Tiles per cycle of the first octave of noise", low=0.01)
     octaves: int = setting(8, "Octaves of ridge noise", low=1, high=16)
