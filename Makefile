@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# In any other mode, a clone named forge would hide the package from scripts beside it.
+EDITABLE := --constraint constraints.txt --config-settings editable_mode=compat --editable
 
 .PHONY: install train test test-all test-slow lint bench
 
@@ -9,7 +11,7 @@ install: $(READY)
 
 $(READY): setup.cfg constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet $(EDITABLE) ".[dev]"
 	touch $@
 
 train: $(READY)
@@ -30,5 +32,5 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[peers]"
+	$(BIN)/python -m pip install --quiet $(EDITABLE) ".[peers]"
 	$(BIN)/python benchmarks/targets.py $(PARTS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -121,6 +122,7 @@ def load_run(run: PathLike) -> Run:
 
 
 def _run(config: Config, trinity: Trinity | None, progress: bool) -> Run:
+    from forge.core.jit import has_compiled
     from forge.embyr.progress import Progress
     from forge.ethyr.torch.device import gpu_present
     from forge.trinity.smith import Native
@@ -132,7 +134,10 @@ def _run(config: Config, trinity: Trinity | None, progress: bool) -> Run:
     if config.run.device == "cpu" and gpu_present():
         title += "\nThere is a GPU here: --device cuda would use it."
     measure = "lifetime" if config.env.id == SURVIVAL else "score"
-    with Progress(title, measure) if progress else contextlib.nullcontext() as display:
+    best = "evaluation" if config.evaluation.interval else "average"
+    if progress and config.env.id == SURVIVAL and not has_compiled():
+        print("Compiling kernels and making maps: a minute or two, once.", file=sys.stderr)
+    with Progress(title, measure, best) if progress else contextlib.nullcontext() as display:
         Native(config, None, trinity).run(display)
     return load_run(config.MODELDIR)
 

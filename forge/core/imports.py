@@ -14,6 +14,9 @@ def follow(path: str, role: str) -> Any:
     module, _, name = path.partition(":")
     if not (module and name):
         raise InputError(f"The {role} must be given as MODULE:NAME, not {path!r}.")
+    if module.endswith(".py") and Path(module).is_file():
+        meant = f"{Path(module).stem}:{name}"
+        raise InputError(f"Name the {role} by its module, from that file's folder: {meant}.")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:

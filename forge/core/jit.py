@@ -25,6 +25,11 @@ def inlined(function: Function) -> Function:
     return _compile(function, forceinline=True)
 
 
+def has_compiled() -> bool:
+    """Whether any kernel is in the cache."""
+    return any(Path(_cache_for_sources()).rglob("*.nbc"))
+
+
 def _compile(function: Function, **options: bool) -> Function:
     # Numba notices a change to a function's own file only, not to the kernels it calls, so
     # the cache lives in a folder named after all of them.

@@ -20,8 +20,9 @@ _BAR_WIDTH = 40
 class Progress:
     """A live table at a terminal or in a notebook; elsewhere, a line every few seconds."""
 
-    def __init__(self, title: str, measure: str) -> None:
-        self._title, self._measure = title, measure
+    def __init__(self, title: str, measure: str, best: str) -> None:
+        """`measure` and `best` are the names of the score, and of what the best is chosen by."""
+        self._title, self._names = title, (measure, best)
         self._scores: dict[str, Any] = {}
         self._console = Console(stderr=True, highlight=False, markup=False)
         interactive = self._console.is_interactive or self._console.is_jupyter
@@ -50,7 +51,7 @@ class Progress:
 
     def _show(self, row: Mapping[str, Any]) -> None:
         self._shown_at, self._unshown = time.monotonic(), None
-        line = _line(row, self._measure)
+        line = _line(row, *self._names)
         if self._live:
             self._live.start()
             self._live.update(Group(Text(line, style="bold"), _members(row)), refresh=True)
@@ -58,10 +59,10 @@ class Progress:
             self._console.print(line, soft_wrap=True)
 
 
-def _line(row: Mapping[str, Any], measure: str) -> str:
+def _line(row: Mapping[str, Any], measure: str, best: str) -> str:
     return (
         f"update {row['update']}  {row['seconds']:.0f} s  {measure} {_score(row['score'])} "
-        f"(best {_score(row['best_score'])})  {row['agent_steps']:,} steps  "
+        f"(best {best} {_score(row['best_score'])})  {row['agent_steps']:,} steps  "
         f"{row['steps_per_second']:,.0f}/s"
     )
 

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 import forge
 from forge.blade.world import maps as map_files
 from forge.cli import main
+from forge.core import jit
 from tests.helpers import assert_same_run, contents, set_flags, train_small
 
 
@@ -157,3 +158,20 @@ def test_a_checkpoint_of_another_shape_changes_no_file(trained, tmp_path, comman
     result = invoke(command, trained, *flags)
     assert result.exit_code == 2 and "weights of shape (2, " in result.stderr
     assert contents(trained) == before
+
+
+def test_a_first_run_says_that_it_compiles_and_what_the_best_is(tmp_path, monkeypatch):
+    shown = invoke("train", "--run", tmp_path / "warm", "--updates", 1, *set_flags()).stderr
+    assert "(best average" in shown and jit.has_compiled()
+    monkeypatch.setattr(jit, "_cache_for_sources", lambda: tmp_path / "empty")
+    shown = invoke(
+        "train", "--run", tmp_path / "cold", "--updates", 1, *set_flags(evaluation__interval=5)
+    ).stderr
+    assert shown.startswith("Compiling kernels") and "(best evaluation" in shown
+
+
+def test_a_file_given_as_a_module_is_told_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "corridor.py").touch()
+    result = invoke("train", "--env", "corridor.py:Corridor")
+    assert result.exit_code == 2 and "folder: corridor:Corridor." in result.stderr
