@@ -1,4 +1,4 @@
-"""Who sees whom, compiled. Its cost does not grow with the crowd.
+"""Who sees whom, compiled. No agents are compared in pairs, so crowds cost little.
 
 A world's agents are sorted by row, and a set of them is a string of bits. Those within a distance
 are the ones between two rows that are also between two columns.

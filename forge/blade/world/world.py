@@ -104,7 +104,7 @@ class World:
         self._look_around()
 
     def observe(self, slots: np.ndarray, room: Observations | None = None) -> Observations:
-        """They go to the first rows of `room`, if it is like `empty_observations` and as long."""
+        """It fills the first rows of `room`, if that has this world's shapes for all slots."""
         rows = np.full(self._shape, NOBODY, np.int32)
         rows.reshape(-1)[slots] = np.arange(len(slots))
         if np.count_nonzero(rows != NOBODY) != len(slots):

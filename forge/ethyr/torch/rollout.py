@@ -70,7 +70,8 @@ class Rollout:
             for name, values in fields.items():
                 if name not in columns:
                     columns[name] = empty_like(values, self._capacity)
-                columns[name][rows] = values
+                if not _is_same(place := columns[name][rows], values):
+                    place.copy_(values)
         self._size = rows.stop
 
     def add_outcome(self, tick: int, slots: slice, reward: np.ndarray, ended: np.ndarray) -> None:
@@ -130,6 +131,17 @@ class Rollout:
         rows[cells] = np.arange(len(cells))
         last = self._ended.reshape(-1)[cells] | ((cells // self._slots + 1) % self._sequence == 0)
         return np.where(last, -1, rows[cells + self._slots])
+
+
+def _is_same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether they are the same memory. torch cannot tell for one that has been through NumPy."""
+    if not (first.is_cpu and second.is_cpu and first.data_ptr() == second.data_ptr()):
+        return False
+    return (first.shape, first.stride(), first.dtype) == (
+        second.shape,
+        second.stride(),
+        second.dtype,
+    )
 
 
 def minibatches(

@@ -1,7 +1,7 @@
 """A process for each worker, with weights and gradients in shared memory.
 
-Workers are new interpreters that do not import the user's script, so it needs no `__main__`
-guard, and classes defined in a notebook travel by value. Where it is safe, they are forked.
+Workers are forked where that is safe, and else new interpreters. They do not import the user's
+script, so it needs no `__main__` guard, and classes defined in a notebook travel by value.
 """
 
 import contextlib
