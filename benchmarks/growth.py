@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from statistics import median
+from typing import NamedTuple
 
 from common import Row, spread, train
 
 ROUNDS, STEPS = 3, 3_000_000
-BASE = {"run.worlds": 64}
+BASE = {"run.worlds": 64, "algo.horizon": 16}
 LARGER = {
     "worlds": {"run.worlds": 640},
     "agents, and births, on the same maps": {"world.agents": 1280, "world.births": 10},
@@ -14,22 +15,34 @@ LARGER = {
 }
 
 
+class Cost(NamedTuple):
+    seconds: float  # Of the CPU, for an agent-step
+    memory: float  # At the peak, in MB
+    crowd: float  # Agents in a world, on average
+
+
 def rows() -> Iterator[Row]:
     rounds = [[_cost(changes) for changes in ({}, *LARGER.values())] for _ in range(ROUNDS)]
-    idle = _cost({"run.worlds": 1}, steps=STEPS // 100)[1]
+    # The memory of a process with no worlds, from the line through those with 1 and with all.
+    one, usual = _cost({"run.worlds": 1}, STEPS // 100).memory, median(r[0].memory for r in rounds)
+    idle = one - (usual - one) / (BASE["run.worlds"] - 1)
     for place, name in enumerate(LARGER, 1):
-        times = [costs[place][0] / costs[0][0] for costs in rounds]
-        memory = median((costs[place][1] - idle) / (costs[0][1] - idle) for costs in rounds)
+        times = [costs[place].seconds / costs[0].seconds for costs in rounds]
+        memory = (median(costs[place].memory for costs in rounds) - idle) / (usual - idle)
+        crowds = f"{rounds[0][place].crowd:.0f} alive in a world against {rounds[0][0].crowd:.0f}"
         yield Row(
             f"Ten times the {name}",
-            f"{spread(times, '.2f')} times the time per agent-step, {memory:.1f} times the memory",
+            f"{spread(times, '.2f')} times the time per agent-step, {memory:.1f} times the "
+            f"memory; {crowds}",
             "1.5, 10",
             median(times) <= 1.5 and memory <= 10,
         )
 
 
-def _cost(changes: dict[str, int], steps: int = STEPS) -> tuple[float, float]:
-    """CPU-seconds per agent-step, and the peak memory in MB."""
-    flags = [f"--set={name}={value}" for name, value in (BASE | changes).items()]
+def _cost(changes: dict[str, int], steps: int = STEPS) -> Cost:
+    settings = BASE | changes
+    flags = [f"--set={name}={value}" for name, value in settings.items()]
     run = train("forage", "--workers", 1, "--steps", steps, *flags)
-    return run["train_cpu_seconds"] / run["agent_steps"], max(run["memory"])
+    world_ticks = run["updates"] * settings["algo.horizon"] * settings["run.worlds"]
+    seconds = run["train_cpu_seconds"] / run["agent_steps"]
+    return Cost(seconds, max(run["memory"]), run["agent_steps"] / world_ticks)

@@ -28,7 +28,8 @@ def one_minute() -> Iterator[Row]:
     runs = [trained("forage", 60, 2, seed) for seed in range(3)]
     scores, steps = [run["lifetime"] for run in runs], median(run["agent_steps"] for run in runs)
     result = f"Lifetime {spread(scores, '.1f')} on {WHERE}, after {steps / 1e6:.0f} million steps"
-    yield Row("`forage`, two workers, 60 s", result, str(PUBLISHED), median(scores) >= PUBLISHED)
+    met = median(scores) >= PUBLISHED if MAPS else None  # That figure is for v1.0's maps.
+    yield Row("`forage`, two workers, 60 s", result, str(PUBLISHED), met)
 
 
 def ten_minutes() -> Iterator[Row]:

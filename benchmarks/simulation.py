@@ -1,9 +1,9 @@
 """For `targets.py`: the survival world alone, against MAgent2's battle through its arrays.
 
+Forge steps 64 worlds of foragers in a call. MAgent2 has one game to a call, with random actions.
 On each side the clock runs while the library observes and steps, and not while actions are chosen.
 """
 
-import os
 import time
 from collections.abc import Iterator
 from statistics import median
@@ -20,7 +20,6 @@ BATTLE_SIDE, BATTLE_GAMES = 36, 20  # This size has 98 agents.
 
 
 def rows() -> Iterator[Row]:
-    os.environ["OMP_NUM_THREADS"] = "1"  # MAgent2's idle threads would spin, and be counted.
     rng, world = np.random.default_rng(0), World(WorldConfig(combat=True), range(WORLDS))
     world.reset()
     _survival(world, FILLING_TICKS, rng)

@@ -21,13 +21,14 @@ PARTS = {
 }
 
 
-def lines(parts: Iterable[str]) -> Iterator[str]:
-    yield f"{describe_machine()}\n\n| Measure | Result | Target | Met |\n|---|---|---|---|"
+def rows(parts: Iterable[str]) -> Iterator[Row]:
     for name in parts:
         try:
-            yield from map(str, PARTS[name]())
+            yield from PARTS[name]()
         except ModuleNotFoundError as error:
-            yield str(Row(name, f"Not measured: {error.name} is in the extra `peers`", "", None))
+            if (error.name or "").partition(".")[0] not in ("magent2", "stable_baselines3"):
+                raise
+            yield Row(name, f"Not measured: {error.name} is in the extra `peers`", "", None)
 
 
 def main() -> None:
@@ -36,8 +37,9 @@ def main() -> None:
     parts = parser.parse_args().parts or list(PARTS)
     if unknown := set(parts) - PARTS.keys():
         parser.error(f"{min(unknown)} is not one of {', '.join(PARTS)}")
-    for line in lines(parts):
-        print(line, flush=True)
+    print(f"{describe_machine()}\n\n| Measure | Result | Target | Met |\n|---|---|---|---|")
+    for row in rows(parts):
+        print(row, flush=True)
 
 
 if __name__ == "__main__":

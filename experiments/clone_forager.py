@@ -20,6 +20,7 @@ from forge.trinity import ANN, load_config
 
 BATCH = 256
 KEPT = 0.25  # Of the observations. Those of one life are much alike.
+CLONE_RATE = 0.002  # At the recipe's rate, fitting the untrained value wrecks what was cloned.
 
 
 class Cloner(Trainer):
@@ -83,6 +84,8 @@ def clone(config, args):
 
 def lifetimes(config, folder, weights, args):
     """On maps that no run trains on: at the start, and after each count of updates."""
+    if weights is not None:
+        config = config.updated({"optim.lr": CLONE_RATE})
     run = forge.train(config, run=folder, weights=weights, updates=0, progress=False)
     scores = [forge.evaluate(run, ticks=args.eval_ticks)["score"]]
     for updates in sorted(args.updates):
