@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from common import Row, spread, train
 
-ROUNDS, STEPS = 3, 3_000_000
+ROUNDS, UPDATES = 3, 12  # As many updates for each, so that their worlds are as far along.
 BASE = {"run.worlds": 64, "algo.horizon": 16}
 LARGER = {
     "worlds": {"run.worlds": 640},
@@ -24,7 +24,7 @@ class Cost(NamedTuple):
 def rows() -> Iterator[Row]:
     rounds = [[_cost(changes) for changes in ({}, *LARGER.values())] for _ in range(ROUNDS)]
     # The memory of a process with no worlds, from the line through those with 1 and with all.
-    one, usual = _cost({"run.worlds": 1}, STEPS // 100).memory, median(r[0].memory for r in rounds)
+    one, usual = _cost({"run.worlds": 1}).memory, median(r[0].memory for r in rounds)
     idle = one - (usual - one) / (BASE["run.worlds"] - 1)
     for place, name in enumerate(LARGER, 1):
         times = [costs[place].seconds / costs[0].seconds for costs in rounds]
@@ -39,10 +39,10 @@ def rows() -> Iterator[Row]:
         )
 
 
-def _cost(changes: dict[str, int], steps: int = STEPS) -> Cost:
+def _cost(changes: dict[str, int]) -> Cost:
     settings = BASE | changes
     flags = [f"--set={name}={value}" for name, value in settings.items()]
-    run = train("forage", "--workers", 1, "--steps", steps, *flags)
+    run = train("forage", "--workers", 1, "--updates", UPDATES, *flags)
     world_ticks = run["updates"] * settings["algo.horizon"] * settings["run.worlds"]
     seconds = run["train_cpu_seconds"] / run["agent_steps"]
     return Cost(seconds, max(run["memory"]), run["agent_steps"] / world_ticks)

@@ -90,7 +90,7 @@ def learn(
             for index in range(count):
                 sample = start + index
                 moves, attacks, end = spans(work, index)
-                move, attack = moves + min(np.uint32(actions[sample, 0]), MOVES - 1), attacks
+                move, attack = moves + min(max(actions[sample, 0], 0), MOVES - 1), attacks
                 for choice in range(attacks, end):
                     if attack_code(offered[choice], seen) == actions[sample, 1]:
                         attack = choice
