@@ -38,7 +38,7 @@ class Run:
         source = self.path / stored_config.FILE_NAME
         if not (source.is_file() or self._log.folder.is_dir()):
             raise InputError(
-                f"There is no run in {self.path.resolve()}: it has no config and no log."
+                f"There is no run in {self.path}: {self.path.resolve()} has no config and no log."
             )
         self.config: dict[str, Any] = stored_config.read(source) if source.is_file() else {}
         """The settings, as nested plain data. Empty for a log that a bare Quill wrote."""

@@ -15,8 +15,8 @@ def test_ppo_outlives_standing_still(tmp_path, device):
 
 
 def test_the_policy_gradient_learns_to_keep_out_of_lava(tmp_path):
-    run = forge.train("classic", run=tmp_path, members=1, workers=1, updates=40, progress=False)
-    assert run.updates.score.iloc[0] < 15 and run.updates.score.iloc[-1] > 28
+    run = forge.train("classic", run=tmp_path, members=1, workers=1, updates=60, progress=False)
+    assert run.updates.score.iloc[0] < 15 and run.updates.score.iloc[-1] > 36
 
 
 @pytest.mark.parametrize("device", DEVICES)
