@@ -1,13 +1,19 @@
 """For `targets.py`: how `forage`'s time and memory grow with its worlds, agents and maps."""
 
+import multiprocessing
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 from typing import NamedTuple
 
-from common import Row, spread, train
+import psutil
+from common import Row, scratch, spread
+
+import forge
+from forge.trinity import load_config, smith
 
 ROUNDS, UPDATES = 3, 12  # As many updates for each, so that their worlds are as far along.
-BASE = {"run.worlds": 64, "algo.horizon": 16}
+BASE = {"run.worlds": 64}
 LARGER = {
     "worlds": {"run.worlds": 640},
     "agents, and births, on the same maps": {"world.agents": 1280, "world.births": 10},
@@ -17,7 +23,7 @@ LARGER = {
 
 class Cost(NamedTuple):
     seconds: float  # Of the CPU, for an agent-step
-    memory: float  # At the peak, in MB
+    memory: float  # The most at the end of an update, in MB
     crowd: float  # Agents in a world, on average
 
 
@@ -40,9 +46,16 @@ def rows() -> Iterator[Row]:
 
 
 def _cost(changes: dict[str, int]) -> Cost:
-    settings = BASE | changes
-    flags = [f"--set={name}={value}" for name, value in settings.items()]
-    run = train("forage", "--workers", 1, "--updates", UPDATES, *flags)
-    world_ticks = run["updates"] * settings["algo.horizon"] * settings["run.worlds"]
-    seconds = run["train_cpu_seconds"] / run["agent_steps"]
-    return Cost(seconds, max(run["memory"]), run["agent_steps"] / world_ticks)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
+        return fresh_process.submit(_train, BASE | changes).result()
+
+
+def _train(settings: dict[str, int]) -> Cost:
+    memory = []
+    with scratch() as folder:
+        run = {"MODELDIR": folder, "run.workers": 1, "run.updates": UPDATES}
+        config = load_config("forage").updated(settings | run)
+        smith.Native(config).run(lambda row: memory.append(psutil.Process().memory_info().rss))
+        status = forge.status(folder)
+    steps, world_ticks = status["agent_steps"], UPDATES * config.algo.horizon * config.run.worlds
+    return Cost(status["train_cpu_seconds"] / steps, max(memory) / 1e6, steps / world_ticks)
