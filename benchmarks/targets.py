@@ -1,4 +1,4 @@
-"""Forge's speed beside its targets, as one table. It takes half an hour and an idle machine."""
+"""Forge's speed beside its targets, as one table. It takes 35 minutes and an idle machine."""
 
 import argparse
 from collections.abc import Iterable, Iterator
