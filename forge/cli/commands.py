@@ -14,7 +14,7 @@ from forge.cli import options
 from forge.cli.standings import standings
 from forge.core.errors import ForgeError, InputError
 
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # At Python's 700, collecting takes a sixth of the start.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # At Python's 700, imports set off many collections.
 
 
 class _Commands(click.Group):
