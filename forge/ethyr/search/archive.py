@@ -32,6 +32,8 @@ class Archive:
         self.measures = np.zeros((cells.count, len(cells.low)))
         self.times, self.updates = np.zeros((2, cells.count), np.int64)
         """How often each elite has been measured, and in which update last."""
+        self.lowest = np.inf
+        """The lowest fitness that any elite has had."""
 
     @property
     def filled(self) -> np.ndarray:
@@ -58,7 +60,11 @@ class Archive:
         self.rows[taken], self.fitness[taken] = rows[winners], fitness[winners]
         self.measures[taken], self.updates[taken] = measures[winners], update
         self.times[taken] = times if isinstance(times, int) else times[winners]
+        self.lowest = float(fitness[winners].min(initial=self.lowest))
         return Offer(fitness, measures, cells, entered)
+
+    def clear(self) -> None:
+        self.fitness[:], self.lowest = np.nan, np.inf
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The rows of `count` elites, drawn uniformly and with replacement."""
@@ -89,24 +95,31 @@ class Archive:
         self.fitness[revised] = np.nan
         self.add(self.rows[revised], means[:, 0], means[:, 1:], update, times)
 
-    def statistics(self, offset: float = 0.0) -> dict[str, float]:
-        """The QD score is the sum of the elites' fitness above `offset` (Pugh et al., 2016)."""
+    def statistics(self, offset: float | None = None) -> dict[str, float]:
+        """The QD score is the sum of the elites' fitness above `offset` (Pugh et al., 2016).
+
+        By default the offset is 0, or the lowest fitness that an elite has had if that is
+        negative. A new elite then never lowers the score.
+        """
         fitness = self.fitness[self.filled]
+        offset = min(self.lowest, 0.0) if offset is None else offset
         return {
             "elites": len(fitness),
             "coverage": len(fitness) / self.cells.count,
-            "qd_score": float(fitness.sum() - offset * len(fitness)),
+            "qd_score": float((fitness - offset).sum()),
             "best_fitness": float(fitness.max()) if len(fitness) else np.nan,
         }
 
     def state_dict(self) -> dict[str, Any]:
         filled = self.filled
-        return {"cells": filled, **{name: getattr(self, name)[filled] for name in _BY_CELL}}
+        by_cell = {name: getattr(self, name)[filled] for name in _BY_CELL}
+        return {"cells": filled, **by_cell, "lowest": self.lowest}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.fitness[:] = np.nan
+        self.clear()
         for name in _BY_CELL:
             getattr(self, name)[state["cells"]] = state[name]
+        self.lowest = float(state["fitness"].min(initial=state.get("lowest", np.inf)))
 
 
 def _known(fitness: np.ndarray, measures: np.ndarray) -> np.ndarray:

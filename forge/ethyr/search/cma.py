@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+ROUNDING = 4 * float(np.finfo(float).eps)
+"""Two values of fitness count as equal if they differ by no more than this share of their size."""
 _WORST_CONDITION = 1e14
-_SMALLEST_SPREAD, _LARGEST_SPREAD = 1e-11, 1e12  # Relative to the first sigma
+_NARROWEST_DEVIATION = 1e-150  # Steps are divided by it, so it must stay well clear of 0.
+_WIDEST_VARIANCES = 1e6  # The ratio of the covariance's diagonal at which it is rescaled
 
 
 class Rates(NamedTuple):
@@ -69,30 +73,44 @@ class CMA:
     """The sum of the covariance's learning rates since it was decomposed."""
     resolution: float = float(np.finfo(np.float32).eps)
     """Of the type that its samples are played in."""
+    units: np.ndarray | float = 1.0
+    """`[D]`: the unit in which the covariance and its path measure each number of a sample.
+
+    Differences of scale between the numbers are moved here, so they cost the covariance no digits.
+    """
 
     @classmethod
     def around(
-        cls, mean: np.ndarray, sigma: float, *, separable: bool = False, active: bool = True
+        cls,
+        mean: np.ndarray,
+        sigma: float,
+        *,
+        separable: bool = False,
+        active: bool = True,
+        dtype: DTypeLike = np.float32,
     ) -> Self:
         """If it is `active`, the worse half of a generation narrows the covariance."""
         size = len(mean)
         covariance, axes = (np.ones(size), None) if separable else (np.eye(size), np.eye(size))
         mean, paths = np.array(mean, float), (np.zeros(size), np.zeros(size))
-        return cls(mean, sigma, sigma, covariance, axes, np.ones(size), *paths, active)
+        made = cls(mean, sigma, sigma, covariance, axes, np.ones(size), *paths, active)
+        made.resolution = float(np.finfo(np.dtype(dtype)).eps)
+        return made
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """`[count, D]`."""
         steps = rng.standard_normal((count, len(self.mean)))
         steps *= self.sigma * self.lengths
-        return self.mean + (steps if self.axes is None else steps @ self.axes.T)
+        return self.mean + self.units * (steps if self.axes is None else steps @ self.axes.T)
 
     def update(self, ranked: np.ndarray) -> None:
         """Learn from a generation of two samples or more, sorted from the best to the worst."""
         size = len(self.mean)
         r = rates(size, len(ranked), self.axes is None, self.active)
-        steps = (ranked[: None if self.active else r.parents] - self.mean) / self.sigma
+        scale = self.sigma * self.units
+        steps = (ranked[: None if self.active else r.parents] - self.mean) / scale
         shift = r.weights[: r.parents] @ steps[: r.parents]
-        self.mean = self.mean + self.sigma * shift
+        self.mean = self.mean + scale * shift
         self.generation += 1
 
         white = self._whitened(shift)
@@ -109,7 +127,9 @@ class CMA:
         self._adapt_covariance(steps, r, steady)
         self.sigma *= math.exp(min(r.c_sigma / r.d_sigma * (length - 1), 1))
         self.drift += r.c_1 + r.c_mu
-        if self.axes is None or self.drift * size >= 1.5:
+        # Negative weights take away at most `size` times the rates' share of the covariance as
+        # it was decomposed. So it stays positive definite if the next update keeps within this.
+        if self.axes is None or (self.drift + r.c_1 + r.c_mu) * (size + 1) >= 1:
             self.decompose()
 
     def _adapt_covariance(self, steps: np.ndarray, r: Rates, steady: bool) -> None:
@@ -129,6 +149,11 @@ class CMA:
 
     def decompose(self) -> None:
         """It takes D³ steps, so `update` waits until the covariance has moved enough to matter."""
+        variances = self._variances
+        if variances.max() > _WIDEST_VARIANCES * variances.min() > 0:
+            roots = np.sqrt(variances)
+            self.units, self.covariance_path = self.units * roots, self.covariance_path / roots
+            self.covariance /= variances if self.axes is None else np.outer(roots, roots)
         values = self.covariance
         if self.axes is not None:
             values, axes = np.linalg.eigh(values)
@@ -137,19 +162,23 @@ class CMA:
         self.drift = 0.0
 
     @property
+    def _variances(self) -> np.ndarray:
+        return self.covariance if self.axes is None else self.covariance.diagonal()
+
+    @property
     def deviations(self) -> np.ndarray:
         """`[D]`: of each number of a sample."""
-        variances = self.covariance if self.axes is None else self.covariance.diagonal()
-        return self.sigma * np.sqrt(np.abs(variances))
+        return self.sigma * self.units * np.sqrt(np.abs(self._variances))
 
     @property
     def exhausted(self) -> bool:
         """Whether it has collapsed, diverged or degenerated. Flat fitness is for the caller."""
-        longest = self.lengths.max()
+        deviations, reach = self.deviations, self.resolution**-2
         return bool(
-            not _SMALLEST_SPREAD < self.sigma * longest / self.first_sigma < _LARGEST_SPREAD
-            or longest > self.lengths.min() * _WORST_CONDITION**0.5
-            or (self.deviations < self.resolution * np.abs(self.mean)).all()
+            not 1 / reach < deviations.max() / self.first_sigma < reach
+            or deviations.min() < _NARROWEST_DEVIATION
+            or self.lengths.max() > self.lengths.min() * _WORST_CONDITION**0.5
+            or (deviations < self.resolution * np.abs(self.mean)).all()
         )
 
 

@@ -1,16 +1,24 @@
-"""What every `Search` does for the run's archive, around its own `ask` and `tell`."""
+"""Measuring rows for the run's archive: each generation of a `Search`, and the elites again."""
 
 import logging
 import weakref
 
 import numpy as np
 
+from forge.blade.env import Columns
+from forge.blade.lib import tables
 from forge.ethyr.search.archive import NO_CELL
-from forge.ethyr.torch.evolve import Spread
+from forge.ethyr.torch.evolve import Samples, Spread
 from forge.trinity.algorithms.base import Algorithm
 from forge.trinity.population.measures import Measures, born_within
 
 logger = logging.getLogger(__name__)
+
+
+def remeasure_outdated_elites(algorithm: Algorithm) -> None:
+    """For the runner, before each update of any algorithm."""
+    if (archive := algorithm.pantheon.elite_archive) and archive.outdated:
+        Archivist(algorithm).remeasure_all()
 
 
 class Archivist:
@@ -37,7 +45,7 @@ class Archivist:
         if not (archive := self._archive):
             return
         archive.hold_normaliser(self._search.net.moments)
-        archive.offered = archive.add(rows, *self._results(fitness), self._search.pantheon.tick)
+        archive.offered = archive.add(rows, *self._logged(fitness), self._search.pantheon.tick)
         archive.generations += 1
         unplaced = np.count_nonzero(archive.offered.cells == NO_CELL)
         if 2 * unplaced > len(rows) and not self._warned:
@@ -65,20 +73,48 @@ class Archivist:
         counted = slice(
             len(archive.filled) if algo.common_seeds or algo.fixed_seed is not None else None
         )
-        fitness, measures = self._results(fitness)
+        fitness, measures = self._logged(fitness)
         archive.revise(cells[counted], fitness[counted], measures[counted], search.pantheon.tick)
         archive.generations = 0
         search.net.replace_rows(members)
         archive.hold_normaliser(search.net.moments)
         return True
 
-    def _results(self, fitness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def remeasure_all(self) -> None:
+        """Play every elite on the present task, in generations that are not updates of the run.
+
+        If they were updates, a curriculum that changes often would leave none for the search.
+        """
+        search, archive, net = self._search, self._archive, self._search.net
+        assert archive
+        cells, members, own_moments = archive.filled, search.config.NPOP, net.moments.copy()
+        archive.hold_normaliser(net.moments)
+        results = []
+        for first in range(0, len(cells), members):
+            rows = archive.rows[np.resize(cells[first : first + members], members)]
+            fitness, reports = search.compete(Samples(rows))
+            steps = np.sum([report.info["steps"] for report in reports], 0)
+            lives = tables.concatenate([report.lives for report in reports])
+            results.append(self._results(fitness, steps, lives))
+        net.moments[:] = own_moments
+        fitness, measures = (
+            np.concatenate(own)[: len(cells)] for own in zip(*results, strict=True)
+        )
+        archive.renew(fitness, measures, search.pantheon.tick + 1)
+
+    def _logged(self, fitness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The results of the update that has just ended."""
+        return self._results(fitness, self._search.pantheon.steps, self._search.pantheon.lives)
+
+    def _results(
+        self, fitness: np.ndarray, steps: np.ndarray, lives: Columns
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What each member is ranked by in the archive, and its measures."""
         assert self._archive
         pantheon, config = self._search.pantheon, self._search.config
         if config.archive.fitness == "score":
             scoring = pantheon.net.task.info.scoring
-            fitness = scoring.score(scoring.tally(pantheon.steps, pantheon.lives))
-        lives = pantheon.lives
+            fitness = scoring.score(scoring.tally(steps, lives))
         if not pantheon.net.task.info.episodic:
             lives = born_within(lives, config.algo.episodes * config.algo.horizon)
         return fitness, self._measures(lives, proven=len(self._archive.filled) > 0)

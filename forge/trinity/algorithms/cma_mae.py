@@ -1,6 +1,5 @@
 """CMA-MAE (Fontaine and Nikolaidis, 2023)."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 from forge.core import memory
 from forge.core.errors import InputError
 from forge.core.settings import setting
-from forge.ethyr.search.cma import CMA, bytes_needed
-from forge.ethyr.search.thresholds import anneal
+from forge.ethyr.search.cma import CMA, ROUNDING, bytes_needed
+from forge.ethyr.search.thresholds import Thresholds
 from forge.ethyr.torch.evolve import ranking
 from forge.ethyr.torch.save import exact
 from forge.ethyr.workers import Workers
@@ -18,10 +17,6 @@ from forge.trinity.algorithms.quality_diversity import QualityDiversity
 from forge.trinity.algorithms.settings import AlgorithmSettings
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.task import Task
-
-logger = logging.getLogger(__name__)
-
-_FLAT = 1e-12
 
 
 class CMAMAE(QualityDiversity):
@@ -54,12 +49,12 @@ class CMAMAE(QualityDiversity):
     settings: Settings
     restarts = 0
     emitters: list[CMA]
-    thresholds = np.zeros(0)
-    """By cell, and above `archive.offset`."""
 
     def __init__(self, pantheon: Pantheon, workers: Workers) -> None:
         super().__init__(pantheon, workers)
         self.shares = self.settings.shares(self.config.NPOP)
+        self.thresholds = Thresholds.at_floor(self.archive.cells.count)
+        self.renewals = self.archive.renewals
 
     @classmethod
     def check(cls, task: Task) -> None:
@@ -80,8 +75,8 @@ class CMAMAE(QualityDiversity):
         self.emitters = [self._emitter(mean) for mean in means]
 
     def _emitter(self, mean: np.ndarray) -> CMA:
-        separable = self.settings.is_separable(len(mean))
-        return CMA.around(mean, self.settings.sigma, separable=separable, active=False)
+        separable, dtype = self.settings.is_separable(len(mean)), self.net.task.dtype
+        return CMA.around(mean, self.settings.sigma, separable=separable, active=False, dtype=dtype)
 
     def ask(self) -> np.ndarray:
         if len(self.shares) != len(self.emitters):  # A resume changed `batch`.
@@ -90,42 +85,50 @@ class CMAMAE(QualityDiversity):
         return np.concatenate([emitter.sample(len(share), self.rng) for emitter, share in pairs])
 
     def tell(self, rows: np.ndarray, fitness: np.ndarray) -> None:
-        archive, settings = self.archive, self.settings
+        archive, offered = self.archive, self.archive.offered
+        if self.renewals != archive.renewals:  # The thresholds were earned on an earlier task.
+            self.thresholds.rebase(archive.fitness)
+            self.renewals = archive.renewals
         if not len(archive.filled):
             return
-        above = archive.offered.fitness - self.config.archive.offset
-        if not len(self.thresholds):
-            self.thresholds = np.zeros(archive.cells.count)
-            if not (above > 0).any():
-                logger.warning(
-                    "No fitness was above archive.offset. Until one is, cma-mae seeks fitness "
-                    "alone. Set it to about the lowest fitness."
-                )
-        margins = anneal(self.thresholds, archive.offered.cells, above, settings.rate)
+        margins = self.thresholds.anneal(
+            offered.cells, offered.fitness, self.settings.rate, self.config.archive.offset
+        )
         for index, share in enumerate(self.shares):
-            if not self._adapt(self.emitters[index], rows[share], margins[share]):
+            results = offered.fitness[share], margins[share]
+            if not self._adapt(self.emitters[index], rows[share], *results):
                 self.emitters[index] = self._emitter(archive.sample(1, self.rng)[0])
                 self.restarts += 1
         self.pantheon.quill.row["restarts"] = self.restarts
 
-    def _adapt(self, emitter: CMA, rows: np.ndarray, margins: np.ndarray) -> bool:
+    def _adapt(
+        self, emitter: CMA, rows: np.ndarray, fitness: np.ndarray, margins: np.ndarray
+    ) -> bool:
         """Returns whether it can go on."""
         order = ranking(margins, self.rng)
         if self.settings.parents == "improving":  # The update takes the first half for parents.
             order = np.resize(order, 2 * np.count_nonzero(margins > 0))
-        if not (len(order) and np.fmax.reduce(margins) - np.fmin.reduce(margins) > _FLAT):
+        if not (len(order) and (placed := ~np.isnan(margins)).any()):
+            return False
+        if np.ptp(margins[placed]) <= ROUNDING * np.abs(fitness[placed]).max():
             return False
         emitter.update(rows[order])
         return not emitter.exhausted
 
     def state_dict(self) -> dict[str, Any]:
-        emitters = exact.freeze([vars(emitter) for emitter in self.emitters], "emitters")
         return {
-            "emitters": emitters,
-            "thresholds": self.thresholds.copy(),
+            "emitters": exact.freeze([vars(emitter) for emitter in self.emitters], "emitters"),
+            "soft_archive": exact.freeze(vars(self.thresholds), "thresholds"),
+            "renewals": self.renewals,
             "restarts": self.restarts,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.emitters = [CMA(**own) for own in exact.thaw(state["emitters"])]
-        self.thresholds, self.restarts = state["thresholds"].copy(), state["restarts"]
+        self.restarts, self.renewals = state["restarts"], state.get("renewals", 0)
+        if "soft_archive" in state:
+            self.thresholds = Thresholds(**exact.thaw(state["soft_archive"]))
+        elif len(above := state["thresholds"]):  # Earlier releases kept heights above the offset.
+            self.thresholds.rebase(self.archive.fitness)
+            self.thresholds.floor_weights[above > 0] = 0
+            self.thresholds.earned[above > 0] = above[above > 0] + (self.config.archive.offset or 0)

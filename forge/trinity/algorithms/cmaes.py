@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
 from forge.core import memory
 from forge.core.errors import InputError
 from forge.core.settings import setting
-from forge.ethyr.search.cma import CMA, bytes_needed
+from forge.ethyr.search.cma import CMA, ROUNDING, bytes_needed
 from forge.ethyr.torch.evolve import ranking
 from forge.ethyr.torch.save import exact
 from forge.trinity.algorithms.settings import AlgorithmSettings
@@ -47,6 +46,10 @@ class CMAES(Strategy):
             return self.sigma or _RADIUS / size**0.5, not (fits or self.covariance == "full")
 
     settings: Settings
+    widest = 0.0
+    """The greatest range of fitness that a generation has had since the last restart."""
+    outdated = False
+    """Whether the fitness that it holds cannot be compared with what is to come."""
 
     @classmethod
     def check(cls, task: Task) -> None:
@@ -66,8 +69,8 @@ class CMAES(Strategy):
 
     def _begin(self) -> None:
         sigma, separable = self.settings.first(len(self.centre))
-        self.cma = CMA.around(self.centre, sigma, separable=separable)
-        self.cma.resolution = torch.finfo(self.net.params.dtype).eps
+        self.cma = CMA.around(self.centre, sigma, separable=separable, dtype=self.net.task.dtype)
+        self.widest = 0.0
         self.bests: list[float] = []
         self.samples: list[np.ndarray] = []
         self.fitness: list[np.ndarray] = []
@@ -75,6 +78,10 @@ class CMAES(Strategy):
     def ask(self) -> np.ndarray:
         if self.settings.first(len(self.centre)) != (self.cma.first_sigma, self.cma.axes is None):
             self._begin()  # A resume or a callback has changed them.
+        if self.outdated:
+            if self.fitness:  # A generation that takes several updates ends early.
+                self._learn(np.concatenate(self.samples), np.concatenate(self.fitness))
+            self.bests, self.widest, self.outdated = [], 0.0, False
         if not self.samples:
             self.began = self.pantheon.tick
         self.samples.append(self.cma.sample(self.config.NPOP, self.rng))
@@ -97,10 +104,16 @@ class CMAES(Strategy):
             self.centre = self.cma.mean
         patience = 10 + 30 * len(self.centre) // len(samples)
         self.bests = [*self.bests[1 - patience :], float(best)]
-        flat = len(self.bests) == patience and np.ptp(self.bests) <= _FLAT * abs(best)
+        self.widest = float(np.fmax(self.widest, best - np.fmin.reduce(fitness)))
+        # A large constant in the fitness must not make real progress look like none.
+        tolerance = max(_FLAT * min(abs(best), self.widest), ROUNDING * abs(best))
+        flat = len(self.bests) == patience and np.ptp(self.bests) <= tolerance
         if flat or self.cma.exhausted:
             self.restarts += 1
             self._begin()
+
+    def forget_scores(self) -> None:
+        self.outdated = True
 
     def _generation_began(self) -> int:
         has_asked = len(self.samples) > len(self.fitness)  # Or elites are playing again.

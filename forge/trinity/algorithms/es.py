@@ -19,6 +19,7 @@ class EvolutionStrategy(Search):
         )
 
     settings: Settings
+    centred = True
 
     def ask(self) -> Perturbation:
         members, params = self.config.NPOP, self.net.params

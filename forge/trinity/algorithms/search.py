@@ -24,6 +24,8 @@ class Search(Algorithm):
     """Write `ask` and `tell`. Whatever they and `start` keep on `self` is saved with the run."""
 
     ranks_members = True
+    centred = False
+    """Whether it searches around one row, which all members hold between updates."""
     lives: Columns
     """In `tell`: the lives of the rows just played. `member` is the row that lived each."""
     _has_started = False

@@ -12,6 +12,7 @@ from forge.trinity.sword import Report
 class Strategy(Search):
     """Move `self.centre` in `tell`. All members hold it; the rows asked for are only played."""
 
+    centred = True
     centre: np.ndarray
     """`[D]`, in float64."""
     crowd = 1

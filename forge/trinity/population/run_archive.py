@@ -34,6 +34,25 @@ class RunArchive(Archive):
         """The one that all elites were measured with. Their weights mean nothing without it."""
         self.generations = 0
         """Since elites last played again."""
+        self.outdated = False
+        """Whether the task has changed since the elites earned their fitness."""
+        self.renewals = 0
+        """How often all elites have been measured on a new task."""
+
+    def outdate(self) -> None:
+        """The task has changed, so all elites must play again before the next update."""
+        self.outdated = len(self.filled) > 0
+
+    def renew(self, fitness: np.ndarray, measures: np.ndarray, update: int) -> None:
+        """Replace all that is known of the elites, in the order of `filled`, by new measurements.
+
+        Each must win the cell that its new measures lie in.
+        """
+        rows = self.rows[self.filled]
+        self.clear()
+        self.add(rows, fitness, measures, update)
+        self.outdated, self.generations = False, 0
+        self.renewals += 1
 
     @property
     def remeasuring_is_due(self) -> bool:
@@ -46,6 +65,7 @@ class RunArchive(Archive):
 
     def state_dict(self) -> dict[str, Any]:
         own: dict[str, Any] = {"normaliser": self.normaliser, "generations": self.generations}
+        own |= {"outdated": self.outdated, "renewals": self.renewals}
         own |= {"layout": _layout(self.settings), "centroids": self._geometry().get("centroids")}
         return super().state_dict() | own
 
@@ -54,6 +74,7 @@ class RunArchive(Archive):
             return  # It was empty, or `check_unchanged` would have refused.
         super().load_state_dict(state)
         self.normaliser, self.generations = state["normaliser"], state["generations"]
+        self.outdated, self.renewals = state.get("outdated", False), state.get("renewals", 0)
         if state["centroids"] is not None:  # The run's seed may have changed.
             bounds = self.settings.each("low"), self.settings.each("high")
             self.cells = Voronoi(*bounds, state["centroids"])

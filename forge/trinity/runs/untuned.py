@@ -10,7 +10,6 @@ from forge.core.settings import spelling
 from forge.ethyr.search.cma import default_population
 from forge.trinity import algorithms
 from forge.trinity.config import Config
-from forge.trinity.config.training import STRATEGIES
 from forge.trinity.runs import footprint
 from forge.trinity.task import Task
 
@@ -21,8 +20,6 @@ _ROLLOUT = 96  # Ticks, where there are no episodes. Most of a life should fit i
 
 def suited(config: Config, given: Iterable[str]) -> Config:
     """A copy in which the settings that were not `given` follow from the task."""
-    if config.TEST or not (config.algo.name in STRATEGIES or ":" in config.algo.name):
-        return config
     if not issubclass(algorithm := algorithms.find(config), algorithms.Strategy):
         return config
     fixed = set(map(spelling, given))

@@ -6,7 +6,7 @@ import pytest
 from forge import InputError
 from forge.ethyr.search.archive import NO_CELL, Archive
 from forge.ethyr.search.cells import Grid, Voronoi
-from forge.ethyr.search.thresholds import anneal
+from forge.ethyr.search.thresholds import Thresholds
 
 LOW, HIGH, SHAPE = [-1.0, 0.0, 2.0], [1.0, 2.0, 4.0], [3, 4, 5]
 RANGES = list(zip(LOW, HIGH, strict=True))
@@ -55,11 +55,12 @@ def test_it_keeps_the_elites_that_pyribs_keeps(kind, ribs):
 def test_thresholds_rise_as_in_pyribs(rate, ribs):
     soft = {"learning_rate": rate, "threshold_min": -0.5}
     theirs = ribs.archives.GridArchive(solution_dim=4, dims=SHAPE, ranges=RANGES, **soft)
-    grid, thresholds = Grid(LOW, HIGH, SHAPE), np.full(60, -0.5)
+    grid, thresholds = Grid(LOW, HIGH, SHAPE), Thresholds.at_floor(60)
     for rows, fitness, measures in batches():
-        margins = anneal(thresholds, grid.find(measures), fitness, rate)
+        margins = thresholds.anneal(grid.find(measures), fitness, rate, -0.5)
         assert margins == pytest.approx(theirs.add(rows, fitness, measures)["value"])
-    assert thresholds[theirs.data("index")] == pytest.approx(theirs.data("threshold"))
+    heights = thresholds.earned - 0.5 * thresholds.floor_weights
+    assert heights[theirs.data("index")] == pytest.approx(theirs.data("threshold"))
 
 
 def test_a_boundary_belongs_to_the_cell_above_and_the_far_outside_to_the_edge():
@@ -77,11 +78,11 @@ def test_a_tessellation_has_even_cells_whatever_the_units():
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_what_is_not_finite_never_enters_and_moves_no_threshold(bad):
-    archive, thresholds = line(), np.zeros(4)
+    archive, thresholds = line(), Thresholds.at_floor(4)
     offer = add(archive, [1, 2, 3], [bad, 9, 1], [0, bad, 2])
     assert offer.cells.tolist() == [NO_CELL, NO_CELL, 2] and archive.filled.tolist() == [2]
-    assert np.isnan(anneal(thresholds, offer.cells, offer.fitness, 0.5)[:2]).all()
-    assert thresholds.tolist() == [0, 0, 0.5, 0]
+    assert np.isnan(thresholds.anneal(offer.cells, offer.fitness, 0.5, 0)[:2]).all()
+    assert thresholds.earned.tolist() == [0, 0, 0.5, 0]
     archive.revise(np.array([2]), np.array([bad]), np.array([[2.0]]))
     assert archive.fitness[2] == 1 and archive.times[2] == 1
 

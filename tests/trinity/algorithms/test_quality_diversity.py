@@ -164,11 +164,15 @@ def test_an_emitter_moves_as_that_of_pyribs_does_on_the_same_samples(tmp_path, r
         assert mean == pytest.approx(emitter._opt.mean)
 
 
-@pytest.mark.parametrize(("parents", "restarts"), [("half", 0), ("improving", 3)])
-def test_an_emitter_that_beats_no_threshold_restarts_if_asked(tmp_path, caplog, parents, restarts):
-    run = search(tmp_path, "cma-mae", 3, {"cma_mae.parents": parents, "archive.offset": 200})
-    assert run.updates.restarts.iloc[-1] == restarts
-    assert caplog.text.count("No fitness was above archive.offset") == 1
+@pytest.mark.parametrize(("parents", "restarts"), [("half", 0), ("improving", 2)])
+def test_an_emitter_that_beats_no_threshold_restarts_if_asked(tmp_path, parents, restarts):
+    calls = itertools.count()
+
+    def falling(rows):
+        return bowl(rows) | {"fitness": bowl(rows)["fitness"] - 1000 * next(calls)}
+
+    settings = {"cma_mae.parents": parents, "archive.offset": 50}
+    assert search(tmp_path, "cma-mae", 3, settings, falling).updates.restarts.iloc[-1] == restarts
 
 
 def test_measuring_again_takes_luck_out_of_the_archive(tmp_path):
