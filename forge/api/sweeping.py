@@ -83,7 +83,8 @@ def sweep(
         config = first_config(recipe, fixed if env_id is None else {**fixed, "env.id": env_id}, env)
         if any(limit is not None for limit in limits.values()) or axes.keys() & limits.keys():
             config = config.updated(limits)
-        return with_given(config.updated(fixed).using(assign=assign, **code), options)
+        config = config.updated(fixed if env_id is None else {**fixed, "env.id": env_id})
+        return with_given(config.using(assign=assign, **code), options)
 
     def tell(news: str) -> None:
         if progress:
@@ -104,7 +105,7 @@ def sweep(
         {
             "run": str(folder / point.name),
             "seed": point.config.run.seed,
-            "values": point.values,
+            "values": point.exact_values,
             "state": state,
             "error": error,
         }

@@ -1,7 +1,6 @@
 """Values as people type them on a command line: TOML, Python, JSON or a mix, with few quotes."""
 
 import contextlib
-import logging
 import math
 import re
 import tomllib
@@ -11,12 +10,9 @@ from typing import Any
 from forge.core import extent
 from forge.core.errors import InputError, brief
 
-logger = logging.getLogger(__name__)
-
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
 _BOOLEANS = {"true": True, "false": False}
-_LOOKS_BOOLEAN = ("yes", "no", "on", "off", "none")
-_NOTHING = ("none", "null")
+_NOTHING = ("None", "null", "Null", "NULL")
 _DIGITS = r"\d+(?:_\d+)*"
 _INTEGER = re.compile(rf"[+-]?(?:{_DIGITS}|0x[\da-f]+|0o[0-7]+|0b[01]+)", re.IGNORECASE)
 _FLOAT = re.compile(
@@ -29,8 +25,12 @@ _KEY = re.compile(r"[^,:=\[\](){}]*")
 _SPACE = re.compile(r"\s*")
 
 
+class Word(str):
+    """Text that was typed without quotes. What it means depends on who reads it, as with `no`."""
+
+
 def read_value(name: str, text: str) -> Any:
-    """The boolean, number, text, list or table that `text` means, for a setting of unknown type."""
+    """The value that `text` means, for a setting of unknown type. Bare text gives a `Word`."""
     with contextlib.suppress(tomllib.TOMLDecodeError):
         return _toml(name, text)
     if "," in text and not text.startswith(("'", '"', *_CLOSERS)):
@@ -95,8 +95,10 @@ class _Reader:
         if self._skip("("):
             items = [self._value(depth + 1) for _ in self._items(")")]
             if len(items) == 1 and not self._text[: self._at - 1].rstrip().endswith(","):
-                raise _ambiguous(self._name, self._text, "Write a list of one as [x] or (x,)")
-            return items
+                raise _ambiguous(
+                    self._name, self._text, "Write a list of one as [x], and a tuple as (x,)"
+                )
+            return tuple(items)
         if quoted := self._take(_QUOTED):
             return _unquoted(self._name, quoted)
         if not (word := self._take(_WORD)) or word.startswith(("'", '"')):
@@ -105,15 +107,15 @@ class _Reader:
             _refuse_unbracketed(self._name, word, r"[\s;]+")
         return self._meaning(self._name, word)
 
-    def _table(self, depth: int) -> dict[str, Any]:
+    def _table(self, depth: int) -> dict[Any, Any]:
         table = {}
         for _ in self._items("}"):
             quoted = self._take(_QUOTED)
-            key = _unquoted(self._name, quoted) if quoted else self._take(_KEY)
+            key: Any = _unquoted(self._name, quoted) if quoted else self._take(_KEY)
             if not ((quoted or key) and (self._skip(":") or self._skip("="))):
                 raise self._unexpected("name: value")
             if not quoted and _is_literal(key):
-                raise _ambiguous(self._name, key, "The names in a table can only be text")
+                key = _meaning(self._name, key)
             if key in table:
                 raise InputError(f"{self._name} gives {brief(key)} twice.")
             table[key] = self._value(depth + 1)
@@ -155,17 +157,7 @@ def _meaning(name: str, word: str) -> Any:
         return extent.parse(name, number, lambda digits: int(digits, 0))
     if _FLOAT.fullmatch(number):
         return _float(name, number)
-    if lower in _LOOKS_BOOLEAN and word != "None":
-        logger.warning(
-            "%s is given the text %r, which counts as true. For a boolean, write true or false; "
-            "for text, quotes silence this.",
-            name,
-            word,
-        )
-    elif lower in _NOTHING:
-        advice = "A run cannot store None: leave it out, or write a function that passes it"
-        raise _ambiguous(name, word, advice)
-    return word
+    return None if word in _NOTHING else Word(word)
 
 
 def _float(name: str, text: str) -> float:

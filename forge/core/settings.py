@@ -11,15 +11,20 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
+from forge.core import tagged
 from forge.core.errors import InputError, brief, shortened, unknown
 from forge.core.extent import check_extent
+from forge.core.literals import Word
 
-_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
-_BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
+BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
+BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 _SCALARS = (bool, int, float, str)
 _UNIONS = (types.UnionType, typing.Union)
 _LARGEST = 2**63 - 1
 _type_hints = functools.cache(typing.get_type_hints)
+
+Keywords = dict[str, object]
+"""The type of a setting that holds arguments for the user's code, which keep their own types."""
 
 
 def setting(
@@ -105,20 +110,33 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
     if typing.get_origin(kind) is dict:
         if not isinstance(value, Mapping):
             raise InputError(f"{name} must be a table of names and values, not {brief(value)}.")
-        return _plain(name, value)
+        return _as_given(name, value) if kind == Keywords else _plain(name, value)
     if issubclass(kind, Section):
         return _to_section(name, value, kind)
     if dataclasses.is_dataclass(kind):
         return value
     if kind is bool:
-        if (word := str(value).strip().lower()) in _BOOLEANS:
-            return _BOOLEANS[word]
+        if (word := str(value).strip().lower()) in BOOLEANS:
+            return BOOLEANS[word]
         raise InputError(f"{name} must be true or false, not {brief(value)}.")
     if kind is str:
         if isinstance(value, str | os.PathLike):
             return os.fspath(value)
         raise InputError(f"{name} must be text, not {brief(value)}.")
     return to_number(name, value, kind)
+
+
+def _as_given(name: str, table: Mapping[Any, Any]) -> dict[str, object]:
+    """A copy with the same types. What could not come back from a stored run is refused."""
+    if wrong := [key for key in table if not isinstance(key, str)]:
+        raise InputError(f"The names in {name} must be text, not {brief(wrong[0])}.")
+    copy = {}
+    for key, value in table.items():
+        own = f"{name}.{key}"
+        stored = tagged.encode(own, value, keep=Word)
+        check_extent(own, stored, depth=len(name.split(".")) + 1)
+        copy[key] = tagged.decode(own, stored)
+    return copy
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -17,7 +17,7 @@ from forge.trinity.runs.folder import open_config
 
 def typed(pair):
     with main.commands["train"].make_context("train", ["--set", pair]) as context:
-        return Config().updated(context.params["settings"])
+        return Config().updated(context.params["settings"]).using()
 
 
 def nested(depth, wrap=lambda inner: [inner]):
@@ -30,11 +30,14 @@ MEANT = {
     "\N{MINUS SIGN}2": -2,
     "[True,False]": [True, False],
     "[a,1]": ["a", 1],
-    "( 1, .5, )": [1, 0.5],
-    "(1,)": [1],
-    "()": [],
-    "[[1, TRUE], (a b, 'c,d'), []]": [[1, True], ["a b", "c,d"], []],
-    "{'a': (1, 2), b = {\"c\": FALSE}}": {"a": [1, 2], "b": {"c": False}},
+    "( 1, .5, )": (1, 0.5),
+    "(1,)": (1,),
+    "None": None,
+    "[1, null]": [1, None],
+    "{1: 2}": {1: 2},
+    "()": (),
+    "[[1, TRUE], (a b, 'c,d'), []]": [[1, True], ("a b", "c,d"), []],
+    "{'a': (1, 2), b = {\"c\": FALSE}}": {"a": (1, 2), "b": {"c": False}},
     "{a.b = 1}": {"a": {"b": 1}},
     "['007', \"None\", True]": ["007", "None", True],
     "'FALSE'": "FALSE",
@@ -57,8 +60,12 @@ def test_a_table_adds_to_the_one_that_is_there():
 
 WORDS = st.text("abc. ,:=[]{}()'#", max_size=5)
 PLAIN = st.recursive(
-    st.booleans() | st.integers() | st.floats(allow_nan=False) | WORDS,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | WORDS,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.tuples(inner, inner)
+        | st.dictionaries(WORDS, inner, max_size=3)
+    ),
     max_leaves=6,
 )
 
@@ -69,14 +76,11 @@ def test_what_python_prints_is_read_back(value):
 
 
 AMBIGUOUS = {
-    "None": "cannot store None",
-    "[1, null]": "cannot store None",
     "007": "leading zeros",
     "0,5": "Write a list as",
     "True,False": "Write a list as",
     "[1 2]": "Write a list as",
     "(1)": "list of one",
-    "{1: 2}": "can only be text",
     "{a: 1, a: 2}": "'a' twice",
     "{1, 2}": "expected name: value",
     "[1, 2": "expected a comma or ]",
@@ -91,12 +95,6 @@ AMBIGUOUS = {
 def test_an_ambiguous_value_is_refused(text, cause):
     with pytest.raises(InputError, match=f"env.kwargs.x.*{cause}"):
         typed(f"env.kwargs.x={text}")
-
-
-@pytest.mark.parametrize("word", ["off", "No", "none"])
-def test_a_word_that_looks_false_stays_text_with_a_warning(word, caplog):
-    assert typed(f"env.kwargs.x={word}").env.kwargs == {"x": word}
-    assert "counts as true" in caplog.text
 
 
 @pytest.mark.parametrize(

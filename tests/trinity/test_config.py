@@ -1,5 +1,4 @@
 import dataclasses
-from typing import Any
 
 import pytest
 from hypothesis import assume, given
@@ -7,8 +6,8 @@ from hypothesis import strategies as st
 
 from forge import InputError
 from forge.blade.lib import stored_config
-from forge.core.settings import Section, field_types
-from forge.trinity import Config, load_config
+from forge.core.settings import Keywords, Section, field_types
+from forge.trinity import AlgorithmSettings, Config, load_config
 from forge.trinity.runs import preflight
 from forge.trinity.runs.folder import open_config
 
@@ -26,6 +25,18 @@ def test_the_recipes():
         classic.NPOP = 2
 
 
+def test_an_algorithms_settings_may_have_plain_defaults():
+    """From Python 3.14, annotations are evaluated late."""
+
+    class Settings(AlgorithmSettings):
+        sigma: float = 0.1
+        parents: int = 4
+
+    assert vars(Settings(parents="2")) == {"sigma": 0.1, "parents": 2}
+    with pytest.raises(InputError, match="sigma needs a type"):
+        type("Untyped", (AlgorithmSettings,), {"sigma": 0.1})
+
+
 def values_of(field, kind):
     low, high = field.metadata["low"], field.metadata["high"]
     if field.metadata["choices"]:
@@ -34,7 +45,7 @@ def values_of(field, kind):
         return st.integers(low, high or 2**63 - 1)
     if kind in (float, float | None):
         return st.floats(low, high, allow_infinity=False)
-    if kind == dict[str, Any]:
+    if kind == Keywords:
         return st.dictionaries(
             st.text(), st.booleans() | st.integers(-9, 9) | st.text(), max_size=2
         )
@@ -44,7 +55,7 @@ def values_of(field, kind):
 SETTINGS = [
     st.tuples(st.just(f"{name}.{field.name}"), values_of(field, field_types(section)[field.name]))
     for name, section in field_types(Config).items()
-    if issubclass(section, Section)
+    if isinstance(section, type) and issubclass(section, Section)
     for field in dataclasses.fields(section)
 ]
 

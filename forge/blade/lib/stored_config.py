@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import tomli_w
 
 from forge.blade.env import RULES_VERSION
 from forge.blade.lib.run_files import CONFIG
+from forge.core import tagged
 from forge.core.errors import DamagedFileError, InputError, brief, check_version, shortened
 from forge.core.extent import parse
 from forge.core.files import publish, read_text
@@ -17,6 +18,7 @@ from forge.core.settings import flatten, spelling
 
 FORMAT_VERSION = 1
 
+_ORDER = "__order__"
 _VERSIONS = {"format_version": FORMAT_VERSION, "rules_version": RULES_VERSION}
 # Every run has these. Later settings do not belong here, as earlier runs lack them.
 _ALWAYS_WRITTEN = {
@@ -49,19 +51,24 @@ def read(path: Path) -> dict[str, Any]:
     for key in list(settings):
         if (name := key.lower()) in _VERSIONS:
             check_version(f"The {name.split('_')[0]} of {path}", settings.pop(key), _VERSIONS[name])
-    return settings
+    return _with_kwargs(settings, lambda name, value: tagged.decode(name, _in_order(value)))
 
 
 def read_whole(path: Path) -> dict[str, Any]:
     """A run's own file. A default in place of a lost setting would make it another experiment."""
     if not (settings := read(path)):
         raise _damaged(path, "it holds no settings")
-    present = {spelling(name) for name, _ in flatten(settings)}
-    wanted = (table + key for table, keys in _ALWAYS_WRITTEN.items() for key in keys.split())
-    if missing := [name for name in wanted if spelling(name) not in present]:
+    if missing := missing_from([name for name, _ in flatten(settings)]):
         others = f" and {len(missing) - 1} more" if missing[1:] else ""
         raise _damaged(path, f"it lacks the setting {missing[0]}{others}")
     return settings
+
+
+def missing_from(names: Collection[str]) -> list[str]:
+    """The settings that every run stores, and that are not among `names`."""
+    present = set(map(spelling, names))
+    wanted = (table + key for table, keys in _ALWAYS_WRITTEN.items() for key in keys.split())
+    return [name for name in wanted if spelling(name) not in present]
 
 
 def _damaged(path: Path, cause: str) -> DamagedFileError:
@@ -76,11 +83,41 @@ def is_a_runs(path: Path) -> bool:
 
 
 def write(run: Path, settings: Mapping[str, Any]) -> None:
-    stored = {**_VERSIONS, **settings}
+    stored = {**_VERSIONS, **_with_kwargs(settings, lambda name, value: _with_order(value))}
     # A number that is cut short is still a number, so the file ends in a boolean.
     if last := stored.pop("checkpoint", None):
         stored["checkpoint"] = dict(sorted(last.items(), key=lambda item: type(item[1]) is bool))
     publish(run / CONFIG, tomli_w.dumps(stored).encode())
+
+
+def _with_kwargs(settings: Mapping[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """A copy in which `change` has been made to each value in `env.kwargs`."""
+    env = settings.get("env")
+    if not (isinstance(env, dict) and isinstance(env.get("kwargs"), dict)):
+        return dict(settings)
+    kwargs = {key: change(f"env.kwargs.{key}", value) for key, value in env["kwargs"].items()}
+    return {**settings, "env": env | {"kwargs": kwargs}}
+
+
+def _with_order(value: Any) -> Any:
+    """TOML puts a table's plain values before its tables, but an environment may go by order."""
+    if not isinstance(value, dict):
+        return list(map(_with_order, value)) if isinstance(value, list) else value
+    table = {key: _with_order(item) for key, item in value.items()}
+    may_move = any(map(_may_be_a_table, list(table.values())[:-1]))
+    return table | {_ORDER: list(table)} if may_move else table
+
+
+def _may_be_a_table(value: Any) -> bool:
+    return isinstance(value[0] if isinstance(value, list) and value else value, dict)
+
+
+def _in_order(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return list(map(_in_order, value)) if isinstance(value, list) else value
+    order = value[_ORDER] if isinstance(value.get(_ORDER), list) else []
+    names = [name for name in [*map(str, order), *value] if name in value and name != _ORDER]
+    return {name: _in_order(value[name]) for name in dict.fromkeys(names)}
 
 
 def _parse(path: Path) -> dict[str, Any]:

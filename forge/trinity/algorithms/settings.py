@@ -17,7 +17,8 @@ class AlgorithmSettings(Section):
 
     def __init_subclass__(cls) -> None:
         cls.section = vars(cls).get("section", OWN)
-        for name, value in vars(cls).items():
+        # From Python 3.14, asking for a class's annotations adds to its attributes.
+        for name, value in list(vars(cls).items()):
             plain = isinstance(value, int | float | str | tuple) and not name.startswith("_")
             if (
                 plain

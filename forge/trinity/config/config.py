@@ -1,16 +1,21 @@
 """Config: the sections of settings together, and the user's own code that they name."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from forge.blade.lib import stored_config
 from forge.blade.lib.run_files import SPECIES
 from forge.blade.world import WorldConfig
 from forge.blade.world.additions import NOTHING, Additions
+from forge.core import tagged
+from forge.core.compare import same
 from forge.core.errors import InputError, brief, unknown
 from forge.core.imports import follow, name_of
 from forge.core.settings import Section, field_types, flatten, setting, spelling
+from forge.trinity.config import keywords
 from forge.trinity.config.archive import ArchiveConfig
 from forge.trinity.config.opponents import LEAGUE_SHARE, EvaluationConfig, OpponentsConfig
 from forge.trinity.config.schedules import ScheduleConfig
@@ -74,6 +79,12 @@ class Code:
     """The import paths that may be followed. `None` is all, for a config that the user wrote."""
     by_species: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
     """What was given for one species alone, by its name and then by role."""
+    preset: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The values that a recipe, a stored run or Forge itself chose, by their dotted names."""
+    named: frozenset[str] = frozenset()
+    """The settings that the user has set since then, even if to the same values."""
+    told_of_unread: bool = False
+    """Whether the user has been told which of their settings nothing reads."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +153,30 @@ class Config(Section):
         return name if name in ("pg", "ppo") else None
 
     @property
+    def acts_greedily(self) -> bool:
+        """Whether its members always take their likeliest actions, in training and afterwards."""
+        return self.network.greedy or (self.algo.greedy and not self.learner)
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The settings that the user chose, and not a recipe, a stored run or a default."""
+        preset, usual = self.code.preset, defaults()
+        edited = (  # As by the constructor, or by `dataclasses.replace`.
+            name
+            for name, value in self.flat().items()
+            if not any(name in own and same(value, own[name]) for own in (usual, preset))
+        )
+        return self.code.named.union(edited)
+
+    def as_preset(self, given: Iterable[str] = ()) -> Self:
+        """A copy in which only the settings in `given` count as the user's own choice."""
+        return self.with_code(preset=self.flat(), named=frozenset(given), told_of_unread=False)
+
+    def adjusted(self, settings: Mapping[str, Any]) -> Self:
+        """`updated`, for changes that Forge makes and the user did not ask for."""
+        return self.updated(settings).as_preset(self.given) if settings else self
+
+    @property
     def main_members(self) -> int:
         """How many of the first members stand for the run in a game: all but the exploiters."""
         return self.NPOP - self.league.exploiters
@@ -158,15 +193,18 @@ class Config(Section):
 
     def updated(self, settings: Mapping[str, Any]) -> Self:
         """A copy with `settings` changed: `{"optim.lr": 0.01}`, or nested, in any letter case."""
-        values, changes = self.flat(), {}
+        values, changes, arguments = self.flat(), {}, set[str]()
         names = {name.lower(): name for name in values}
         for key, value in flatten(settings, whole=KWARGS):
             spelt = spelling(key)
             if spelt == KWARGS and isinstance(value, Mapping):
                 values[KWARGS] = {**values[KWARGS], **value}
+                arguments |= {f"{KWARGS}.{name}" for name in value}
                 continue
             if spelt.startswith(f"{KWARGS}."):  # These names are the environment's, as typed.
-                values[KWARGS] = _with(values[KWARGS], key.strip().split(".")[2:], value)
+                path = key.strip().split(".")[2:]
+                values[KWARGS] = _with(values[KWARGS], path, tagged.decode(key, value))
+                arguments.add(f"{KWARGS}.{path[0]}")
                 continue
             if spelt.startswith(f"{SPECIES}."):
                 names[spelt := key.strip()] = _name_for_a_species(key, names)
@@ -188,7 +226,10 @@ class Config(Section):
             values["league.exploiters"] = 0
             if self.opponents.share == LEAGUE_SHARE:
                 values["opponents.share"] = 0
-        return type(self)(**_nest(values | changes), code=self.code)
+        code = dataclasses.replace(self.code, named=self.code.named.union(changes, arguments))
+        config = type(self)(**_nest(values | changes), code=code)
+        # A whole stored config names the settings of every algorithm, though nobody chose them.
+        return config if stored_config.missing_from(changes) else config.as_preset()
 
     def using(
         self,
@@ -223,7 +264,26 @@ class Config(Section):
                 raise InputError(
                     f"{role} must be a function or class that makes one, not {brief(given)}."
                 )
-        return dataclasses.replace(config, code=code)
+        code = dataclasses.replace(code, named=config.code.named)
+        return dataclasses.replace(config, code=code)._with_words_settled()
+
+    def _with_words_settled(self) -> Self:
+        """Only once the environment is known can `env.kwargs.x=no` be told from the text "no"."""
+        unsettled = {
+            key: value
+            for key, value in self.env.kwargs.items()
+            if f"{KWARGS}.{key}" in self.code.named and keywords.is_unsettled(value)
+        }
+        if not unsettled:
+            return self
+        if self.env.id.lower().startswith("gym:") and self.env.id.count(":") > 1:
+            self.check_vouched("env", self.env.id)  # Gymnasium's id names a module to import.
+        known = keywords.parameters_of(self.env.id, lambda: self.own_code("env"))
+        meant = {
+            key: keywords.settled(f"{KWARGS}.{key}", value, known.get(key, keywords.Parameter()))
+            for key, value in unsettled.items()
+        }
+        return self.updated({KWARGS: meant})
 
     def _with_each(self, role: str, each: Mapping[str, Any]) -> Self:
         known = dict(self.code.by_species)
@@ -249,7 +309,8 @@ class Config(Section):
     def from_a_stranger(self) -> Self:
         """A copy whose import paths are not followed until they are given again, to `using`."""
         run = dataclasses.replace(self.run, ray_address=None)
-        return dataclasses.replace(self, run=run, code=Code(vouched=frozenset()))
+        code = Code(vouched=frozenset(), preset=self.code.preset, named=self.code.named)
+        return dataclasses.replace(self, run=run, code=code)
 
     def own_code(self, role: str) -> Any:
         """The user's code for a role in `NAMED_BY`: as it was given, or else imported."""
@@ -277,13 +338,18 @@ class Config(Section):
 
     def stored(self) -> dict[str, Any]:
         """The plain, nested form that a run keeps. `Config().updated(...)` restores it."""
-        return _nest(
-            {
-                name: list(value) if isinstance(value, tuple) else value
-                for name, value in self.flat().items()
-                if value is not None and name not in LAUNCH_ONLY
-            }
-        )
+        values = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in self.flat().items()
+            if value is not None and name not in LAUNCH_ONLY
+        }
+        return _nest(values | {KWARGS: tagged.encode(KWARGS, self.env.kwargs)})
+
+
+@functools.cache
+def defaults() -> Mapping[str, Any]:
+    """The values of a bare `Config()`, by their dotted names."""
+    return Config().flat()
 
 
 def by_species(given: Any) -> dict[str, Any]:
@@ -310,7 +376,7 @@ def _name_for_a_species(key: str, names: Mapping[str, str]) -> str:
 
 def _with(table: Any, path: list[str], value: Any) -> Any:
     """`table` with `value` at `path`. A table is merged into one that is there."""
-    if not (path or isinstance(value, Mapping)):
+    if not (path or type(value) is dict):
         return value
     merged = dict(table) if isinstance(table, Mapping) else {}
     for key, item in [(path[0], value)] if path else value.items():

@@ -1,10 +1,9 @@
 """The settings that every run has. The defaults are the `classic` recipe's."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from forge.core.errors import unknown
-from forge.core.settings import Section, setting
+from forge.core.settings import Keywords, Section, setting
 from forge.ethyr.workers import BACKENDS
 
 LIMITS = ("updates", "steps", "seconds", "until_score")
@@ -48,8 +47,10 @@ class EnvConfig(Section):
     section = "env"
 
     id: str = setting(SURVIVAL, "`survival`, `gym:ID`, `envpool:ID` or `module:callable`")
-    kwargs: dict[str, Any] = setting({}, "Keyword arguments for it")  # noqa: RUF009
-    vector: bool = setting(True, "Use a Gymnasium id's native vector form, if it has one")
+    kwargs: Keywords = setting({}, "Keyword arguments for it")  # noqa: RUF009
+    vector: bool = setting(
+        True, "Use a Gymnasium id's vector form, if it has one; give a function many rows at once"
+    )
     seats: int | None = setting(None, "PettingZoo: most agents in a world at once", low=1)
     assign: str = setting(
         "turn",
@@ -57,7 +58,9 @@ class EnvConfig(Section):
         choices=("turn", "team", "own", "species"),
     )
     normalize_observations: bool = setting(True, "Standardise each Box, except for `ANN`")
-    normalize_rewards: bool = setting(True, "Scale rewards, unless the score is lifetime")
+    normalize_rewards: bool = setting(
+        True, "Centre and scale the rewards that are learned from, except the survival world's"
+    )
     dimensions: int | None = setting(
         None, "Makes `id` a function of rows of this many numbers", low=1
     )

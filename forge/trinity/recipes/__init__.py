@@ -63,4 +63,4 @@ def _recipe(name: str) -> Config:
         raise unknown("recipe", name, RECIPES)
     settings = stored_config.read(RECIPES[name.strip().lower()])
     base = settings.pop("recipe", None)
-    return (_recipe(base) if base else Config()).updated(settings)
+    return (_recipe(base) if base else Config()).updated(settings).as_preset()

@@ -37,7 +37,8 @@ class Amendment(NamedTuple):
     def of(cls, stored: Config, config: Config, settings: Mapping[str, Any]) -> Self:
         """`config` is `stored` with `settings`."""
         before, now = _by_name(stored), _by_name(config)
-        asked = {spelling(name) for name, _ in flatten(settings)}
+        asked = {spelling(name) for name, _ in flatten(settings, whole=KWARGS)}
+        asked |= {spelling(name) for name in config.code.named if name.startswith(KWARGS)}
         asked |= {".".join(name.split(".")[:3]) for name in asked}
         given = {name: value for name, value in now.items() if spelling(name) in asked}
         for name, value in given.items():

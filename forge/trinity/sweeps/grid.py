@@ -3,12 +3,17 @@
 import functools
 import hashlib
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from forge.blade.lib.sweep_files import spelled
+from forge.core import tagged
+from forge.core.compare import same
 from forge.core.errors import InputError, brief, shortened
 from forge.core.settings import spelling
 from forge.trinity.config import KWARGS, NAMED_BY, Config
@@ -26,7 +31,7 @@ _LONGEST_NAME, _LONGEST_VALUE = 150, 32
 class Point(NamedTuple):
     name: str
     values: dict[str, Any]
-    """Of the varied settings, as the config holds them."""
+    """Of the varied settings, in a form that JSON holds. `exact_values` has them as they are."""
     config: Config
     derived: list[str]
     """The settings that the user's function gave it."""
@@ -34,6 +39,10 @@ class Point(NamedTuple):
     @property
     def path(self) -> Path:
         return Path(self.config.MODELDIR)
+
+    @property
+    def exact_values(self) -> dict[str, Any]:
+        return {name: _value(self.config, name) for name in self.values}
 
     @property
     def limits(self) -> dict[str, float]:
@@ -95,10 +104,11 @@ def points(
             raise InputError(f"The function of settings gave {brief(derived)}, not a mapping.")
         name = f"{stem}seed={seed}"
         own = config.updated(derived) if derived else config
-        if any(spelled(_value(own, k)) != spelled(v) for k, v in values.items() if derived):
+        if any(not same(_value(own, k), v) for k, v in values.items() if derived):
             raise InputError("The function of settings changes a setting that is varied.")
         own = own.updated({SEED: seed, "MODELDIR": folder / name})
-        yield Point(name, values, own, [true_name(key) for key in derived])
+        shown = {name: _for_json(value) for name, value in values.items()}
+        yield Point(name, shown, own, [true_name(key) for key in derived])
 
 
 def _value(config: Config, name: str) -> Any:
@@ -110,16 +120,29 @@ def _value(config: Config, name: str) -> Any:
     return list(flat[name]) if isinstance(flat[name], tuple) else flat[name]
 
 
+def _for_json(value: Any) -> Any:
+    """What JSON cannot hold is written as Python would print it."""
+    value = value.item() if isinstance(value, np.generic) else value
+    try:
+        json.dumps(value, sort_keys=True)
+    except TypeError:
+        return str(value)
+    return value
+
+
 def _stem(values: Mapping[str, Any]) -> str:
     """Readable if it can be, and else with a checksum, so that no two variants share a folder."""
     parts, exact = [], True
+    values = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
+    stored = {k: v if v is None else tagged.encode(k, v) for k, v in values.items()}
     for name, value in sorted(values.items()):
-        text = value if isinstance(value, str) else spelled(value)
+        text = value if isinstance(value, str) else spelled(_for_json(value))
         shown = _UNSAFE.sub("_", text).strip("_")[-_LONGEST_VALUE:]
-        exact &= shown == text and (not isinstance(value, str) or bool(_WORD.fullmatch(text)))
+        exact &= same(stored[name], value) and shown == text
+        exact &= not isinstance(value, str) or bool(_WORD.fullmatch(text))
         parts.append(f"{_UNSAFE.sub('_', name)}={shown},")
     stem = "".join(parts)
     if exact and len(stem) <= _LONGEST_NAME:
         return stem
-    checksum = hashlib.sha256(spelled(values).encode(errors="backslashreplace")).hexdigest()
+    checksum = hashlib.sha256(spelled(stored).encode(errors="backslashreplace")).hexdigest()
     return f"{stem[:_LONGEST_NAME].rstrip(',')},{checksum[:10]},"
