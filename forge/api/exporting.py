@@ -16,30 +16,35 @@ if TYPE_CHECKING:
 
 def export(
     run: PathLike,
-    member: int = 0,
+    member: int | None = None,
     *,
     out: PathLike | None = None,
     best: bool = False,
     agent: Any = None,
     network: OwnCode = None,
+    network_only: bool = False,
 ) -> StandalonePolicy:
     """One member of a run, or of a checkpoint file, as an `nn.Module` that gives greedy actions.
 
-    Its normaliser, mask, action scaling and recurrent state are inside. `out` is an `.onnx` or a
-    `.pt2` file to write it to, which runs without Forge. Where agents have different spaces,
-    `agent` names the one that it is for.
+    With no `member` named it is the run's champion. Its normaliser, mask, action scaling and
+    recurrent state are inside. `out` is an `.onnx` or a `.pt2` file to write it to, which runs
+    without Forge. Where agents have different spaces or teams, `agent` names the one that it is
+    for. A run whose actions your own Sword chose is refused, unless you ask for `network_only`.
     """
     from forge.trinity.exporting import files, standalone
     from forge.trinity.population import saved_policy
 
-    member = to_number("member", member, int)
+    member = None if member is None else to_number("member", member, int)
     file = None if out is None else output_ending_in(out, ".onnx", ".pt2")
     if onnx := file is not None and file.path.suffix.lower() == ".onnx":
         require("onnx", "Writing ONNX", "onnx", "onnxscript", "onnxruntime")
     if file:
         spare_inputs(file, [run])
     saved = saved_policy.read(Path(run).expanduser(), best)
-    policy = standalone.StandalonePolicy(saved, member, network, agent)
+    if not network_only:
+        remedy = "To export the network without it, give --network-only (network_only=True)."
+        saved.check_acts_without_sword(run, remedy)
+    policy = standalone.StandalonePolicy(saved.one(member, agent), 0, network, agent)
     if file:
         publish(file.path, files.as_onnx(policy) if onnx else files.as_pt2(policy))
     return policy

@@ -163,8 +163,9 @@ def replay(
     """Record a run's members, or `"scripted:NAME"`, in an unseen world. Returns the file's path.
 
     `out` is a `.gif` or an `.mp4`, by default of 200 `ticks`, of any environment that renders
-    `rgb_array`. One `member` may be chosen to play its episodes. The survival world can also be a
-    self-contained `.html` page of 1,000. It begins empty, so 200 ticks of `warmup` come first.
+    `rgb_array`. One `member` may be chosen to play its episodes. Where there is only one agent,
+    the default is the run's champion. The survival world can also be a self-contained `.html` page
+    of 1,000 ticks. It begins empty, so 200 ticks of `warmup` come first.
     """
     from forge.embyr.notebook import ReplayPath
     from forge.embyr.replay_page import replay_page
@@ -210,8 +211,24 @@ def _clip(
     if has_a_map(config):
         recording = _recording(config, trinity, script, ticks, warmup, member)
         return (animation.animation if kind == ".gif" else animation.video)(recording)
+    if member is None and config.LOAD:
+        config = _with_champion(config)
     with filming(config, trinity, script, member, ticks, warmup or 0) as film:
         return (clips.as_gif if kind == ".gif" else clips.as_mp4)(*film)
+
+
+def _with_champion(config: Config) -> Config:
+    """Where a clip has room for only one agent, it shows the policy that stands for the run."""
+    from forge.blade.adapters.camera import no_display
+    from forge.trinity.population import saved_policy
+    from forge.trinity.task import Task
+
+    with no_display():
+        if config.env.assign != "turn" or Task.of(config.updated({"TEST": True})).seats > 1:
+            return config
+    champion = saved_policy.read(Path(config.MODELDIR), config.BEST).champion()
+    alone = {"NPOP": 1, "league.exploiters": 0, "LOAD": False, "BEST": False}
+    return config.updated(alone).starting_from(champion)
 
 
 def _recording(

@@ -156,6 +156,8 @@ def _show(result: Mapping[str, Any], as_json: bool) -> None:
         click.echo(json.dumps(result))
         return
     plain = {name: value for name, value in result.items() if name != "species"}
+    if "champion" in plain:  # It says the same in words.
+        del plain["best_member"]
     width = max(map(len, result))
     for name, value in plain.items():
         is_score = name.endswith("score") and isinstance(value, float)

@@ -12,13 +12,14 @@ from forge.cli.viewing import show_file
 
 @click.command()
 @click.argument("run", metavar="DIR")
-@click.option("--member", default="0", metavar="N", help="Default: 0.")
+@click.option("--member", metavar="N", help="Default: the champion, which `forge status` names.")
 @options.best
 @click.option(
     "--out", default="policy.onnx", metavar="FILE.onnx|FILE.pt2", help="Default: policy.onnx."
 )
 @click.option("--agent", metavar="NAME", help="Whose spaces, where agents have different ones.")
 @options.network
+@click.option("--network-only", is_flag=True, help="Leave out the Sword that chose its actions.")
 @options.as_json
 def export(run: str, out: str, as_json: bool, **flags: Any) -> None:
     """Write one member as a file that runs without Forge. DIR may also be a checkpoint."""

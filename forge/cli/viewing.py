@@ -34,7 +34,9 @@ def report(runs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     metavar="FILE",
     help=".html, .gif or .mp4. Default: replay.html.",
 )
-@click.option("--member", metavar="N", help="The one that plays, where worlds have episodes.")
+@click.option(
+    "--member", metavar="N", help="The one that plays. With one agent, the default is the champion."
+)
 @options.best
 @click.option("--ticks", metavar="N", help="Ticks to record. Default: 1000, or 200 for a clip.")
 @click.option("--warmup", metavar="N", help="Ticks to play before that. Default: 200 if survival.")

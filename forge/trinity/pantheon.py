@@ -22,6 +22,7 @@ from forge.trinity.curriculum import Curriculum
 from forge.trinity.evaluation.periodic import PeriodicEvaluation
 from forge.trinity.population.model import Model
 from forge.trinity.population.run_archive import RunArchive, check_unchanged
+from forge.trinity.population.standing import CENTRE
 from forge.trinity.summary import Summary, checked_report
 
 __all__ = ["Model", "Pantheon"]
@@ -100,6 +101,7 @@ class Pantheon:
         (self._step if type(self).step is Pantheon.step else self.step)(recvs)
 
     def _step(self, recvs: Sequence[Sequence[Any]] | Summary) -> None:
+        saver = self.net.saver
         gradients, lives, infos = self._unpack(recvs)
         steps, statistics = _total_steps(infos, self.config.NPOP), _mean_statistics(infos)
         statistics |= _member_statistics(infos) | _member_losses(infos)
@@ -122,9 +124,11 @@ class Pantheon:
         self._bound_by_age(self.quill.row)
         vars(self).pop("lives", None)
         self.steps = np.zeros_like(self.steps) if steps is None else steps
+        if steps is not None and saver.about.get("champion") != CENTRE:  # Else samples played.
+            tally = self.net.task.info.scoring.tally(steps, self.lives)
+            self.net.scores.record(tally, self.config.checkpoint.smoothing)
         rolled_back = self._track(self.quill.deaths, steps, infos)
         self.log_lineage()
-        saver = self.net.saver
         statistics |= {"smoothed_score": saver.score, "best_score": saver.best}
         self.quill.row.update({**statistics, "rollback": rolled_back, **self.quill.row})
         if rolled_back:

@@ -18,7 +18,7 @@ from forge.trinity.acting.opponents import Pool, freeze, freezes_after
 from forge.trinity.algorithms import Algorithm
 from forge.trinity.config import Config
 from forge.trinity.pantheon import Pantheon
-from forge.trinity.runs import folder, resume
+from forge.trinity.runs import classes, folder, resume
 from forge.trinity.runs.amendment import Amendment
 from forge.trinity.runs.claim import Claim
 from forge.trinity.runs.hooks import Hooks
@@ -130,6 +130,7 @@ class Native:
             )
         self.pantheon = self.trinity.pantheon(config, self.args)
         self.pantheon.autosave = self._started = False
+        self.pantheon.net.saver.about |= classes.about(self._plan.algorithm, self.trinity)
         self._whole_updates = self.pantheon.tick
         saved = RunnerRecord.from_extra({} if config.TEST else self.pantheon.net.saver.extra)
         resume.check_classes(self.trinity, saved, ("pantheon", "god", "sword"))
@@ -320,7 +321,8 @@ class Native:
             cpu_seconds=self._watch.cpu_seconds,
             pool=self.pantheon.pool,
             classes=self.trinity.custom_classes(),
-            callbacks=self._hooks.state_dict(),
+            # The state of a callback that was not given again waits for its return.
+            callbacks=self._hooks.left_out(self._record.callbacks) | self._hooks.state_dict(),
         )
         self.pantheon.save(record.as_extra(), tables.concatenate(workers.call(Sword.living)))
         self._save_seconds = time.monotonic() - began

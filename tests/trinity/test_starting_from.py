@@ -79,8 +79,11 @@ def test_a_child_that_has_not_played_ranks_behind_its_parent(source, tmp_path):
     assert start(tmp_path / "two", bred, members=2).provenance[0]["start"]["members"] == [2, 0]
 
 
-def test_a_lone_file_cannot_be_ranked_and_says_so(source, tmp_path, caplog):
+def test_a_lone_file_of_an_earlier_release_cannot_be_ranked_and_says_so(source, tmp_path, caplog):
     lone = shutil.copy(source / "models.pth", tmp_path / "lone.pth")
+    earlier = torch.load(lone, weights_only=True)
+    del earlier["companions"]["scores"]
+    torch.save(earlier, lone)
     assert_began_as(start(tmp_path / "run", lone, members=2), saved(source), [0, 1])
     assert "no log of its members' scores" in caplog.text
 

@@ -1,6 +1,5 @@
 """Other runs and checkpoint files as opponents. They are read once, and kept in the checkpoint."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,18 +13,13 @@ from forge.trinity.acting.players import CPU, NetworkPlayer
 from forge.trinity.population import elites, fit, saved_policy
 from forge.trinity.task import Task
 
-logger = logging.getLogger(__name__)
-
 Stored = dict[str, Any]
 """A `SavedPolicy` as tensors and plain data."""
 
 
 def read(task: Task, kept: Mapping[str, Stored]) -> dict[str, Stored]:
     """Each of `opponents.runs` by name: from what a checkpoint has `kept`, or else its file."""
-    found = {name: kept.get(name) or from_file(name, task) for name in task.config.opponents.runs}
-    for name in (name for name, stored in found.items() if "sword" in stored["classes"]):
-        logger.warning("%s plays by its network alone, without your own Sword.", name)
-    return found
+    return {name: kept.get(name) or from_file(name, task) for name in task.config.opponents.runs}
 
 
 def from_file(name: str, task: Task) -> Stored:
@@ -39,6 +33,11 @@ def _stored(name: str, task: Task) -> Stored:
     if not (name and elites.exists(path := Path(name).expanduser())):
         raise InputError("It is no run and no checkpoint file.")
     saved = saved_policy.read(path, best=False).without_exploiters()
+    remedy = (
+        "An opponent plays by its network alone. To allow that, name a run that was made from it "
+        "with forge.train(weights=RUN, updates=0)."
+    )
+    saved.check_acts_without_sword("It", remedy)
     if saved.config.env.assign != "turn":
         raise InputError(
             f"Its members keep to their agents (env.assign={saved.config.env.assign})."

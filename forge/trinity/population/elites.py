@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from forge.core.errors import InputError, shortened
 from forge.core.files import PathLike
+from forge.trinity.population.member_scores import MemberScores
 
 BEST = "best"
 _CELL = rf"(?:\d{{1,18}}|{BEST})"
@@ -35,15 +37,25 @@ def exists(address: PathLike) -> bool:
 def as_members(checkpoint: Mapping[str, Any], cells: list[str], source: Path) -> dict[str, Any]:
     """A checkpoint in which those cells' elites are the population."""
     archive = archive_in(checkpoint, source)
-    rows, normaliser = archive["rows"][places(archive, cells, source)], archive["normaliser"]
+    found = places(archive, cells, source)
+    rows, normaliser = archive["rows"][found], archive["normaliser"]
     companions = {} if normaliser is None else {"normaliser": normaliser.repeat(len(rows), 1, 1)}
+    scores = MemberScores.blank(len(rows))
+    fitness = archive["fitness"][found].numpy()
+    scores.record(np.stack([fitness, np.ones_like(fitness)], -1), smoothing=0.0)
+    companions["scores"] = torch.from_numpy(scores.table)
     return {"params": rows, "companions": companions, "epoch": checkpoint["epoch"], "saver": {}}
 
 
-def archive_in(checkpoint: Mapping[str, Any], source: Path) -> Mapping[str, Any]:
-    """As `RunArchive.state_dict` gave it, but with tensors."""
+def archive_of(checkpoint: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """As `RunArchive.state_dict` gave it, but with tensors. It is `None` if there are no elites."""
     archive = checkpoint.get("extra", {}).get("pantheon", {}).get("elite_archive")
-    if not (archive and len(archive["cells"])):
+    return archive if archive and len(archive["cells"]) else None
+
+
+def archive_in(checkpoint: Mapping[str, Any], source: Path) -> Mapping[str, Any]:
+    """`archive_of`, where there must be one."""
+    if (archive := archive_of(checkpoint)) is None:
         where = "" if "extra" in checkpoint else " They are in the latest checkpoint, not the best."
         raise InputError(f"{source} holds no elites.{where}")
     return archive

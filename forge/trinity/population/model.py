@@ -21,12 +21,18 @@ from forge.ethyr.torch.server.gradients import Gradients
 from forge.ethyr.torch.server.server import ParameterServer
 from forge.ethyr.torch.server.table import Table
 from forge.trinity.config import Config
-from forge.trinity.population import fit
+from forge.trinity.population import fit, logged_scores
 from forge.trinity.population.ancestry import Ancestry
 from forge.trinity.population.given_weights import start_of
 from forge.trinity.population.hyperparameters import Hyperparameters
+from forge.trinity.population.member_scores import MemberScores
 from forge.trinity.population.rows import sources
-from forge.trinity.population.saved_policy import Inheritance, check_rules, inheritance_of
+from forge.trinity.population.saved_policy import (
+    Inheritance,
+    SavedPolicy,
+    check_rules,
+    inheritance_of,
+)
 from forge.trinity.population.schedule import Schedule
 from forge.trinity.task import Task
 
@@ -107,7 +113,9 @@ class Model:
         self.ancestry = Ancestry(config, self.hyperparameters)
         self.traits = self.ancestry.traits
         """Each member's own `lr`, `entropy` and `discount`. NaN follows the config."""
+        self.scores = MemberScores.blank(config.NPOP)
         self.saver.member_state = self.ancestry.member_state()
+        self.saver.member_state["scores"] = torch.from_numpy(self.scores.table)
         self.saver.optional = set(self.saver.member_state)
         if self.task.normalised or self.task.scales_rewards:
             self.saver.member_state["normaliser"] = torch.from_numpy(self.moments)
@@ -195,6 +203,9 @@ class Model:
         self.table.copy_rows(offspring.parents, offspring.children)
         self.table.set_rows(offspring.children, evolve.mutate(weights, sigma, self.rng))
         self.moments[offspring.children] = self.moments[offspring.parents]
+        self.scores.inherit(
+            offspring.parents, offspring.children, (offspring.mates < 0) & (not sigma)
+        )
         self.ancestry.add(offspring)
 
     def replace_rows(self, rows: np.ndarray) -> None:
@@ -207,7 +218,7 @@ class Model:
         if parents.max() == NOBODY:
             self.table.params.copy_(torch.from_numpy(rows))
             self.moments[1:] = self.moments[0]
-            self.ancestry.add_founders(np.arange(len(rows)))
+            self._add_founders(np.arange(len(rows)))
             self._measured = {}
             return
         first_moments = self.moments[0].copy()
@@ -216,7 +227,7 @@ class Model:
         if len(new := np.flatnonzero(parents == NOBODY)):
             self.table.set_rows(new, torch.from_numpy(rows[new]))
             self.moments[new] = first_moments
-            self.ancestry.add_founders(new)
+            self._add_founders(new)
         self._measured = {}
 
     def restart(self, members: np.ndarray) -> None:
@@ -225,7 +236,19 @@ class Model:
         for rows in self.table.opt.state.values():
             rows[members] = 0
         self.moments[members] = empty_moments(1, self.task.normalised)
+        self._add_founders(members)
+
+    def _add_founders(self, members: np.ndarray) -> None:
+        self.scores.clear(members)
         self.ancestry.add_founders(members)
+
+    def champion(self) -> int:
+        """The fittest member that has played, here or else in the run that the weights are from."""
+        given = self.config.code.weights
+        if not self.scores.any_known and isinstance(given, SavedPolicy) and given.standing:
+            return given.standing.best_member() % self.config.NPOP
+        ranked = self.scores.ranking(self.saver.member_state["ids"].numpy())
+        return self.scores.first_that_played(ranked[ranked < self.config.main_members])
 
     def forget_traits(self) -> None:
         """Have every member follow the config again."""
@@ -254,7 +277,10 @@ class Model:
         earlier, self._measured = {} if current else self._measured, {}
 
         def measured() -> Snapshot:
-            return self.saver.snapshot(self.params, self.opt) | earlier
+            snapshot = self.saver.snapshot(self.params, self.opt) | earlier
+            # The members' scores include this update's, which those weights earned.
+            snapshot["companions"]["scores"] = self.saver.member_state["scores"].clone()
+            return snapshot
 
         reset_due, best = self.saver.track(measured, reward, weight), self.saver.best_snapshot
         if not (reset_due and best and self.config.checkpoint.rollback) or self.config.TEST:
@@ -263,5 +289,15 @@ class Model:
         return True
 
     def load(self, best: bool = False) -> None:
-        self.saver.load(self.opt, self.params, best)
+        update = self.saver.load(self.opt, self.params, best)
+        if "scores" in self.saver.lacking:
+            self._recall_scores(update)
         self._measured = {}
+
+    def _recall_scores(self, update: int) -> None:
+        """A checkpoint of an earlier release holds none, but the run's log does."""
+        self.scores.clear()
+        if not self.config.TEST:
+            ids, smoothing = self.saver.member_state["ids"], self.config.checkpoint.smoothing
+            if logged := logged_scores.replay(self.saver.root, ids.numpy(), update, smoothing):
+                self.scores.table[:] = logged.table

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from forge.blade.lib import run_files
 from forge.core.errors import InputError, brief
 from forge.core.files import PathLike
+from forge.trinity import algorithms
 from forge.trinity.config import Config
-from forge.trinity.config.training import CENTRED
-from forge.trinity.population import elites, saved_policy, standing
+from forge.trinity.population import elites, saved_policy
 from forge.trinity.population.hyperparameters import TRAITS
 from forge.trinity.population.saved_policy import Inheritance
+from forge.trinity.population.standing import CENTRE, Standing
 from forge.trinity.recipes import load_config
 from forge.trinity.runs import resume
+from forge.trinity.runs.classes import champion_kind
 from forge.trinity.task import is_survival
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,14 @@ class Origin:
         self.config = self._saved.config.updated({"optim.fresh": False})
         """The settings that it was trained with."""
         self.classes = self._saved.classes
+
+    def check_needs_no_sword(self) -> None:
+        """For a new run that was given no Trinity."""
+        self._saved.check_acts_without_sword(
+            self._path,
+            "Pass it again, with trinity= or --trinity. To go on from the network alone, give "
+            "trinity=Trinity().",
+        )
 
     def settings_for(
         self, recipe: PathLike | Config | None, change: Callable[[Config], Config]
@@ -68,7 +77,13 @@ class Origin:
     def start(self, config: Config) -> Config:
         """`config`, with members that begin as these."""
         saved, opt = self._saved, self._snapshot.get("opt")
-        members = self._members(config)
+        assert saved.standing
+        centred = champion_kind(algorithms.find(config)) == CENTRE
+        if outsider := (centred or config.NPOP == 1) and saved.standing.outsider:
+            saved, opt = saved.champion(), None
+            members = torch.zeros(config.NPOP, dtype=torch.int64)
+        else:
+            members = torch.from_numpy(self._members(config, saved.standing, centred))
         same_optimiser = opt and config.optim.name == saved.config.optim.name
         state = opt["state"] if opt and same_optimiser and not config.optim.fresh else {}
         record = {
@@ -76,16 +91,20 @@ class Origin:
             "best": self._best or "saver" not in self._snapshot,
             "update": self._snapshot["epoch"],
             "params_sha256": hashlib.sha256(saved.weights.numpy().tobytes()).hexdigest(),
-            "members": members.tolist(),
+            "members": [outsider.name] * len(members) if outsider else members.tolist(),
             "optimiser": bool(state),
         }
-        traits = {name: values[members].numpy() for name, values in self._traits(config).items()}
+        own = {} if outsider else self._traits(config)
+        traits = {name: values[members].numpy() for name, values in own.items()}
         inheritance = Inheritance({k: v[members] for k, v in state.items()}, traits, record)
         return config.starting_from(
             saved._replace(
                 weights=saved.weights[members],
                 normaliser=None if saved.normaliser is None else saved.normaliser[members],
                 inheritance=inheritance,
+                standing=saved.standing
+                if members.tolist() == [*range(len(saved.weights))]
+                else None,
             )
         )
 
@@ -99,35 +118,31 @@ class Origin:
         scheduled = config.schedule.curves()
         return {name: own[name] for name in kept if name in own and TRAITS[name] not in scheduled}
 
-    def _members(self, config: Config) -> torch.Tensor:
+    def _members(self, config: Config, standing: Standing, centred: bool) -> np.ndarray:
         """For each new member, the one that it begins as."""
         weights, wanted = self._saved.weights, config.NPOP
-        everyone, alike = np.arange(len(weights)), bool((weights == weights[0]).all())
-        if config.algo.name in CENTRED and not alike:  # It searches around one row.
-            return torch.from_numpy(self._ranked()[:1].repeat(wanted))
-        if wanted == len(weights) or alike:
-            return torch.arange(wanted) % len(weights)
+        if (weights == weights[0]).all() or (wanted == len(weights) and not centred):
+            return np.arange(wanted) % len(weights)
+        if centred or wanted == 1:  # A strategy searches around one row.
+            return np.full(wanted, standing.best_member())
+        if config.env.assign == "team" and (count := len(standing.teams)):
+            members = np.empty(wanted, np.int64)
+            for team in range(count):
+                places = members[team::count]
+                places[:] = _filled(len(places), standing.ranking(team))
+            return members
         if config.env.assign != "turn":
             logger.warning(
                 "With another number of members and env.assign=%s, a member may get a role that "
                 "it was not trained in.",
                 config.env.assign,
             )
-        if wanted < len(weights):
-            return torch.from_numpy(self._ranked()[:wanted])
-        copies, extra = divmod(wanted, len(weights))
-        rest = self._ranked()[:extra] if extra else everyone[:0]
-        return torch.from_numpy(np.concatenate([np.tile(everyone, copies), rest]))
+        if not wanted % len(weights):
+            return np.arange(wanted) % len(weights)
+        return _filled(wanted, standing.ranking())
 
-    def _ranked(self) -> np.ndarray:
-        run = self._path if self._path.is_dir() else run_files.owner(self._path)
-        ids, ranked = self._snapshot.get("companions", {}).get("ids"), None
-        if run and ids is not None:
-            smoothing = self.config.checkpoint.smoothing
-            ranked = standing.ranking(run, ids.numpy(), self._snapshot["epoch"], smoothing)
-        if ranked is None:
-            logger.warning(
-                "%s has no log of its members' scores, so the first are taken for the best.",
-                self._path,
-            )
-        return np.arange(len(self._saved.weights)) if ranked is None else ranked
+
+def _filled(places: int, ranked: np.ndarray) -> np.ndarray:
+    """All the members `ranked`, as many times as they fit, and then the best of them."""
+    copies, extra = divmod(places, len(ranked))
+    return np.concatenate([np.tile(np.sort(ranked), copies), ranked[:extra]])

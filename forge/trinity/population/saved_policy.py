@@ -15,6 +15,7 @@ from forge.ethyr.normaliser import empty_moments
 from forge.ethyr.torch.save import Saver, checkpoint
 from forge.trinity.config import Config
 from forge.trinity.population import elites
+from forge.trinity.population.standing import MEMBER, Standing
 from forge.trinity.runs.record import RunnerRecord
 
 
@@ -39,10 +40,13 @@ class SavedPolicy(NamedTuple):
     masked: frozenset[bool]  # Whether observations came with an action mask, without, or both
     inheritance: Inheritance | None = None
     others: Mapping[str, Any] = {}  # For a species: the others, each `stored`
+    standing: Standing | None = None  # Of a checkpoint's members, as it was read
+    needs_sword: bool = False  # Whether the user's own Sword chose its actions
 
     def stored(self) -> dict[str, Any]:
         """As tensors and plain data, to be played in another run."""
         plain = self._replace(inheritance=None, others={})._asdict()
+        del plain["standing"], plain["needs_sword"]
         return plain | {"config": self.config.stored(), "masked": sorted(self.masked)}
 
     @classmethod
@@ -68,6 +72,34 @@ class SavedPolicy(NamedTuple):
             weights=self.weights[:count],
             normaliser=None if self.normaliser is None else self.normaliser[:count],
         )
+
+    def champion(self, agent: Any = None) -> "SavedPolicy":
+        """The one policy that stands for the run. In a run of teams, it is one that plays `agent`.
+
+        That is the fittest member that has played, a strategy's centre, or an archive's best elite.
+        """
+        if self.standing and (outsider := self.standing.outsider):
+            return self._alone(outsider.weights, outsider.normaliser)
+        return self.one(self.standing.best_member(agent) if self.standing else 0)
+
+    def one(self, member: int | None, agent: Any = None) -> "SavedPolicy":
+        """A population of just that member, or of the champion if none is named."""
+        if member is None:
+            return self.champion(agent)
+        if not 0 <= member < len(self.weights):
+            raise InputError(f"Members are 0 to {len(self.weights) - 1}, not {member}.")
+        normaliser = None if self.normaliser is None else self.normaliser[member, None]
+        return self._alone(self.weights[member, None], normaliser)
+
+    def _alone(self, weights: torch.Tensor, normaliser: torch.Tensor | None) -> "SavedPolicy":
+        config = self.config.updated({"NPOP": 1, "league.exploiters": 0})
+        return self._replace(config=config, weights=weights, normaliser=normaliser, standing=None)
+
+    def check_acts_without_sword(self, name: object, remedy: str) -> None:
+        """Refuse to play the network alone, if that is not the policy that was trained."""
+        if self.needs_sword:
+            sword = self.classes["sword"]
+            raise InputError(f"{name} chose its actions with your own Sword, {sword}. {remedy}")
 
     def moments(self, normalised: Mapping[str, int]) -> np.ndarray:
         """What the weights normalise by."""
@@ -108,12 +140,14 @@ def read_with_snapshot(
     check_rules(about)
     if "task" not in about:
         raise InputError(f"The checkpoint in {source} does not say what its weights are for.")
-    classes = RunnerRecord.from_extra(saved.get("extra", {})).classes
+    file, classes = saved, RunnerRecord.from_extra(saved.get("extra", {})).classes
+    classes = about.get("classes", classes)
     if best and "saver" in saved and (saved := saved["saver"]["best"]) is None:
         raise InputError(f"{source} has no best checkpoint yet: no update has been scored.")
     config = Config().updated(about["config"]).from_a_stranger()
     if cells:
         saved = elites.as_members(saved, cells, source)
+        file = {"about": about | {"champion": MEMBER}}
     policy = SavedPolicy(
         config,
         about["task"],
@@ -124,6 +158,9 @@ def read_with_snapshot(
         about.get("parameters"),
         frozenset(about.get("masked", ())),
         others=others,
+        standing=Standing(source, config, file, saved),
+        # An earlier release did not record what a Sword changed.
+        needs_sword="sword" in classes and about.get("sword_acts", True),
     )
     return policy, saved
 

@@ -1,43 +1,133 @@
-"""Which of a checkpoint's members are the best, by the log of its run."""
+"""Which policy in a checkpoint stands for its run: the champion."""
 
+import functools
+import logging
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from forge.blade.lib.segments import Log
+from forge.blade.adapters.species import team_of, teams
+from forge.blade.lib import run_files
+from forge.trinity.config import Config
+from forge.trinity.config.training import CENTRED
+from forge.trinity.population import elites, logged_scores
+from forge.trinity.population.member_scores import MemberScores
+
+logger = logging.getLogger(__name__)
+
+MEMBER, CENTRE, ELITE = "member", "centre", "elite"
+"""What an algorithm's champion is."""
 
 
-def ranking(run: Path, ids: np.ndarray, update: int, smoothing: float) -> np.ndarray | None:
-    """The members that the individuals `ids` were at `update`, best first. `None` if unknown.
+class Outsider(NamedTuple):
+    """A champion that is not among the checkpoint's members."""
 
-    An individual has a moving average of its own scores. One that has yet to play has its
-    parent's, and comes after those that earned as much themselves.
-    """
-    log = Log(run)
-    updates = log.read("updates", ["member_scores"])
-    born = log.read("lineage", ["member", "id", "parent_id"])
-    if not born or np.shape(updates.get("member_scores", ()))[1:] != ids.shape:
+    name: str
+    weights: torch.Tensor  # `[1, D]`
+    normaliser: torch.Tensor | None
+
+
+class Standing:
+    """Of the members in `snapshot`, which is the checkpoint `file` itself or the best in it."""
+
+    def __init__(
+        self, source: Path, config: Config, file: Mapping[str, Any], snapshot: Mapping[str, Any]
+    ) -> None:
+        self._source, self._smoothing = source, config.checkpoint.smoothing
+        companions, count = snapshot.get("companions", {}), len(snapshot["params"])
+        self._update, self._saved_scores = snapshot["epoch"], companions.get("scores")
+        self._ids = companions["ids"].numpy() if "ids" in companions else np.arange(count)
+        self._mains = min(count, config.main_members)
+        self._alike = bool((snapshot["params"] == snapshot["params"][0]).all())
+        by_team = config.env.assign == "team"
+        self.teams = teams(file["about"].get("task", {}).get("agents", ())) if by_team else []
+        """With `env.assign=team`, the members take these in turn."""
+        self.kind: str = file["about"].get("champion") or _guessed_kind(config, self._alike)
+        self.outsider: Outsider | None = None
+        if self.kind == ELITE:
+            self.outsider = _best_elite(file)
+        elif self.kind == MEMBER and self._nobody_has_played():
+            self.outsider = _best_earlier_member(snapshot, self._mains)
+
+    def _nobody_has_played(self) -> bool:
+        """As after a generation of a GA that keeps no elites."""
+        if self._saved_scores is None or self.teams:
+            return False
+        return not MemberScores(self._saved_scores.numpy()).played[: self._mains].any()
+
+    @functools.cached_property
+    def _scores(self) -> MemberScores:
+        if self._saved_scores is not None:
+            return MemberScores(self._saved_scores.numpy())
+        blank = MemberScores.blank(len(self._ids))
+        if self._alike or not self._update:
+            return blank
+        run = self._source if self._source.is_dir() else run_files.owner(self._source)
+        if run and (logged := logged_scores.replay(run, self._ids, self._update, self._smoothing)):
+            return logged
+        logger.warning(
+            "%s was written by an earlier Forge and has no log of its members' scores, so the "
+            "first are taken for the best.",
+            self._source,
+        )
+        return blank
+
+    def ranking(self, team: int | None = None) -> np.ndarray:
+        """The members, or those of one of `teams`, best first. A league's exploiters come last."""
+        ranked = self._scores.ranking(self._ids)
+        ranked = ranked[np.argsort(ranked >= self._mains, kind="stable")]
+        return ranked if team is None else ranked[ranked % len(self.teams) == team]
+
+    def best_member(self, agent: Any = None) -> int:
+        """Where members keep to teams it is of the team of `agent`, or else of the first team."""
+        if self.kind == CENTRE:
+            return 0
+        team = self.teams.index(team_of(agent)) if team_of(agent) in self.teams else 0
+        ranked = self.ranking(team if self.teams else None)
+        return self._scores.first_that_played(ranked[ranked < self._mains])
+
+    @property
+    def champion(self) -> str:
+        """In words."""
+        if self.outsider:
+            return self.outsider.name
+        return CENTRE if self.kind == CENTRE else f"member {self.best_member()}"
+
+
+def _guessed_kind(config: Config, alike: bool) -> str:
+    """An earlier release did not record it, and a checkpoint opens without the user's class."""
+    own = ":" in config.algo.name
+    if config.algo.name in CENTRED or (own and alike and config.NPOP > 1):
+        return CENTRE
+    keeps_elites = config.algo.name in ("map-elites", "cma-mae") or own
+    return ELITE if keeps_elites and config.archive.measures else MEMBER
+
+
+def _best_elite(file: Mapping[str, Any]) -> Outsider | None:
+    """The best checkpoint's own file holds no archive."""
+    if (archive := elites.archive_of(file)) is None:
         return None
-    if updates["update"][-1] < update or not np.isin(ids, born["id"]).all():
+    place, normaliser = int(archive["fitness"].argmax()), archive["normaliser"]
+    return Outsider(
+        f"elite {int(archive['cells'][place])}",
+        archive["rows"][place, None].clone(),
+        None if normaliser is None else normaliser[None],
+    )
+
+
+def _best_earlier_member(snapshot: Mapping[str, Any], mains: int) -> Outsider | None:
+    best = snapshot.get("saver", {}).get("best")
+    if not best or "scores" not in (companions := best["companions"]):
         return None
-    mean, weight = np.full(born["id"].max() + 1, np.nan), np.zeros(born["id"].max() + 1)
-    holders = np.arange(len(ids))
-
-    def seat(rows: np.ndarray) -> None:
-        for row in rows.tolist():  # In order, as a parent may be of the same update.
-            holders[born["member"][row]] = born["id"][row]
-            if (parent := born["parent_id"][row]) >= 0:
-                mean[born["id"][row]] = mean[parent]
-
-    past = updates["update"] <= update
-    for number, scores in zip(updates["update"][past], updates["member_scores"][past], strict=True):
-        rows = np.arange(*np.searchsorted(born["update"], [number, number + 1]))
-        # Rows that a search asks for play in the update that they come in. Children play the next.
-        asked = born["parent_id"][rows] < 0
-        seat(rows[asked])
-        scored = holders[played := np.isfinite(scores)]
-        kept = smoothing * weight[scored]
-        mean[scored] = (kept * np.nan_to_num(mean[scored]) + scores[played]) / (kept + 1)
-        weight[scored] = kept + 1
-        seat(rows[~asked])
-    return None if np.isnan(mean[ids]).all() else np.lexsort((weight[ids] == 0, -mean[ids]))
+    scores, normaliser = MemberScores(companions["scores"].numpy()), companions.get("normaliser")
+    ranked = scores.ranking(companions["ids"].numpy())
+    if not scores.played[member := scores.first_that_played(ranked[ranked < mains])]:
+        return None
+    return Outsider(
+        f"member {member} of update {best['epoch']}",
+        best["params"][member, None].clone(),
+        None if normaliser is None else normaliser[member, None],
+    )

@@ -18,6 +18,7 @@ from forge.ethyr.torch.save import Saver, checkpoint
 from forge.trinity.config import Config
 from forge.trinity.population.given_weights import start_of
 from forge.trinity.population.saved_policy import check_rules, inheritance_of
+from forge.trinity.population.standing import CENTRE, Standing
 from forge.trinity.runs.record import RunnerRecord
 from forge.trinity.task import Task
 
@@ -118,6 +119,8 @@ def status(folder: PathLike) -> dict[str, Any]:
     tracking, score = latest["saver"], pantheon.get("score")
     if score is not None and math.isnan(score):  # No episode ended in the last update.
         score = tracking["sum"] / tracking["weight"] if tracking["weight"] else None
+    standing = Standing(Path(config.MODELDIR), config, latest, latest)
+    is_member = not (standing.outsider or standing.kind == CENTRE)
     best, rules = tracking["best"], latest["about"].get("task", {}).get("world", vars(config.world))
     return {
         "run": config.MODELDIR,
@@ -128,6 +131,8 @@ def status(folder: PathLike) -> dict[str, Any]:
         "score": score if score is not None and math.isfinite(score) else None,
         "best_score": best and best["score"],
         "best_update": best and best["epoch"],
+        "champion": standing.champion,
+        "best_member": standing.best_member() if is_member else None,
         "params_sha256": hashlib.sha256(latest["params"].numpy().tobytes()).hexdigest(),
         "train_seconds": runner.seconds,
         "train_cpu_seconds": runner.cpu_seconds,

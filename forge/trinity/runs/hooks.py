@@ -108,6 +108,10 @@ class Hooks:
             if name in state or self._has_run:
                 callback.load_state_dict(exact.thaw(state.get(name, self._first_state[name])))
 
+    def left_out(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """The part of a saved `state` that belongs to callbacks that have not been given again."""
+        return {name: state[name] for name in self.missing_from(state) if exact.thaw(state[name])}
+
     def missing_from(self, state: Mapping[str, Any]) -> list[str]:
         """The callbacks that saved `state`, and have not been given again."""
         return [name for name in state if name not in self._callbacks]

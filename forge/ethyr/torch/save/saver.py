@@ -51,6 +51,8 @@ class Saver:
         """Tensors that the weights mean nothing without, saved and restored with them."""
         self.optional: set[str] = set()
         """The per-member state that a checkpoint may lack. It then stays as it is."""
+        self.lacking: set[str] = set()
+        """The optional state that was not in the checkpoint restored last."""
         self.about: dict[str, Any] = {}
         """Plain data that is written into both files."""
         self.accept: Callable[[Mapping[str, Any]], None] = lambda about: None
@@ -97,6 +99,7 @@ class Saver:
         params.detach().copy_(saved["params"])
         for name, table in self.member_state.items():
             table.copy_(companions[name])
+        self.lacking = self.optional - saved.get("companions", {}).keys()
 
     def checkpoint(self, params: torch.Tensor, opt: ManualOptimizer | None, reward: float) -> bool:
         """End an epoch in which `params` scored `reward`. Returns whether a reset is due."""

@@ -1,0 +1,39 @@
+"""The members' scores, read from a run's log. Checkpoints of earlier releases do not hold them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from forge.blade.lib.segments import Log
+from forge.trinity.population.member_scores import MemberScores
+
+
+def replay(run: Path, ids: np.ndarray, update: int, smoothing: float) -> MemberScores | None:
+    """The scores that the individuals `ids` had at `update`, or `None` if the log does not say."""
+    log = Log(run)
+    updates = log.read("updates", ["member_scores"])
+    born = log.read("lineage", ["member", "id", "parent_id"])
+    if not born or np.shape(updates.get("member_scores", ()))[1:] != ids.shape:
+        return None
+    if updates["update"][-1] < update or not np.isin(ids, born["id"]).all():
+        return None
+    everyone = MemberScores.blank(born["id"].max() + 1)
+    holders = np.arange(len(ids))
+
+    def seat(rows: np.ndarray) -> None:
+        for row in rows.tolist():  # In order, as a parent may be of the same update.
+            holders[born["member"][row]] = child = born["id"][row]
+            if (parent := born["parent_id"][row]) >= 0:
+                everyone.inherit(parent, child, np.asarray(False))
+
+    past = updates["update"] <= update
+    for number, scores in zip(updates["update"][past], updates["member_scores"][past], strict=True):
+        rows = np.arange(*np.searchsorted(born["update"], [number, number + 1]))
+        # Rows that a search asks for play in the update that they come in. Children play the next.
+        asked = born["parent_id"][rows] < 0
+        seat(rows[asked])
+        present = MemberScores(everyone.table[holders])
+        present.record(np.stack([scores, np.isfinite(scores)], -1), smoothing)
+        everyone.table[holders] = present.table
+        seat(rows[~asked])
+    return MemberScores(everyone.table[ids])

@@ -1,0 +1,76 @@
+"""How well each member has played. Checkpoints keep this beside the weights."""
+
+import numpy as np
+
+_COLUMNS = _MEAN, _LIVES, _SQUARES, _UPDATES, _PLAYED = range(5)
+_STANDARD_ERRORS = 2.0
+
+
+class MemberScores:
+    """A moving average of each member's score, with enough to tell how far it can be trusted.
+
+    `table` is `[P, 5]`: the average, the lives behind it, the weighted squares of the updates'
+    deviations from it, the number of those updates, and whether the member earned all this itself.
+    A child holds its parent's figures until it has played.
+    """
+
+    def __init__(self, table: np.ndarray) -> None:
+        self.table = table
+
+    @classmethod
+    def blank(cls, members: int) -> "MemberScores":
+        return cls(np.zeros((members, len(_COLUMNS))))
+
+    @property
+    def played(self) -> np.ndarray:
+        """`[P]`: whether the member's own weights have been measured, on the present task."""
+        return self.table[:, _PLAYED] > 0
+
+    @property
+    def any_known(self) -> bool:
+        return bool(self.table[:, _LIVES].any())
+
+    def record(self, tally: np.ndarray, smoothing: float) -> None:
+        """Add an update's `[P, 2]`: each member's summed score, and the lives that earned it."""
+        scored = np.flatnonzero(tally[:, 1] > 0)
+        total, new_lives = tally[scored].T
+        mean, lives, squares, updates, played = self.table[scored].T
+        kept = smoothing * played
+        deviation, old_lives = total / new_lives - mean * played, kept * lives
+        share = new_lives / (old_lives + new_lives)
+        rows = np.ones((len(_COLUMNS), len(scored)))
+        rows[_MEAN] = mean * played + share * deviation
+        rows[_LIVES] = old_lives + new_lives
+        rows[_SQUARES] = kept * squares + old_lives * share * deviation**2
+        rows[_UPDATES] = kept * updates + 1
+        self.table[scored] = rows.T
+
+    def inherit(self, parents: np.ndarray, children: np.ndarray, exact: np.ndarray) -> None:
+        """A child that is an `exact` copy of its parent has been measured if the parent has."""
+        self.table[children] = self.table[parents]
+        self.table[children, _PLAYED] *= exact
+
+    def clear(self, members: np.ndarray | slice = slice(None)) -> None:
+        self.table[members] = 0
+
+    def outdate(self) -> None:
+        """The task has changed. The old order stands only until the members play again."""
+        self.table[:, _PLAYED] = 0
+
+    def ranking(self, ids: np.ndarray) -> np.ndarray:
+        """The members, best first. Among equals the best measured comes first, then the oldest.
+
+        Each is ranked by its average less two standard errors, so that one lucky episode does
+        not beat a long record that is nearly as good.
+        """
+        mean, lives, squares, updates, _ = self.table.T
+        known, played = lives > 0, self.played
+        repeats = (updates[played] - 1).sum()
+        variance = squares[played].sum() / repeats if repeats > 0 else 0.0
+        bound = np.full(len(mean), -np.inf)
+        bound[known] = mean[known] - _STANDARD_ERRORS * np.sqrt(variance / lives[known])
+        return np.lexsort((ids, -lives, ~played, -bound))
+
+    def first_that_played(self, ranked: np.ndarray) -> int:
+        """If none of the members `ranked` has played, it is the first of them."""
+        return int(ranked[self.played[ranked].argmax()])

@@ -1,0 +1,30 @@
+"""What a checkpoint must say of the run's classes, since it is opened without them."""
+
+from typing import Any
+
+from forge.trinity.algorithms import Algorithm, QualityDiversity, Strategy
+from forge.trinity.algorithms.es import EvolutionStrategy
+from forge.trinity.population.standing import CENTRE, ELITE, MEMBER
+from forge.trinity.sword import Sword
+from forge.trinity.trinity import Trinity
+
+_ACTING = ("decide", "greedy", "recvUpdate", "load", "play", "collect", "compete", "hand_over_to")
+"""The attributes through which a subclass of `Sword` can change which actions are taken."""
+
+
+def champion_kind(algorithm: type[Algorithm]) -> str:
+    if issubclass(algorithm, Strategy | EvolutionStrategy):
+        return CENTRE
+    return ELITE if issubclass(algorithm, QualityDiversity) else MEMBER
+
+
+def chooses_actions(sword: type[Sword]) -> bool:
+    return any(getattr(sword, name) is not getattr(Sword, name) for name in _ACTING)
+
+
+def about(algorithm: type[Algorithm], trinity: Trinity) -> dict[str, Any]:
+    return {
+        "champion": champion_kind(algorithm),
+        "classes": trinity.custom_classes(),
+        "sword_acts": chooses_actions(trinity.sword),
+    }

@@ -1,0 +1,195 @@
+"""With no member named, the policy that is handed out is the best that the run has."""
+
+import shutil
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
+from torch import nn
+
+import forge
+from forge.trinity import Callback, Strategy, Sword, Trinity
+from forge.trinity.population import saved_policy
+from forge.trinity.population.member_scores import MemberScores
+
+SEEN = np.zeros(1, np.float32)
+SETTINGS = {"run.worlds": 4, "run.workers": 1, "algo.horizon": 8, "network.compiled": False}
+SETTINGS |= {"env.normalize_observations": False}
+
+
+class Levers(gymnasium.Env):
+    """One step, which pays the number of the lever. A frame shows the last lever pulled."""
+
+    observation_space, action_space = Box(-1, 1, (1,)), Discrete(4)
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}
+    filmed = []
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def reset(self, seed=None, options=None):
+        return SEEN, {}
+
+    def step(self, action):
+        if self.render_mode:
+            self.filmed.append(int(action))
+        return SEEN, float(action), True, False, {"lever": action}
+
+    def render(self):
+        return np.full((8, 8, 3), 60 * len(self.filmed) % 256, np.uint8)
+
+
+class Net(nn.Module):
+    def __init__(self, observation_space, action_space):
+        super().__init__()
+        self.logits, self.value = nn.Parameter(torch.zeros(4)), nn.Linear(1, 1)
+
+    def forward(self, x):
+        return self.logits + 0 * x, self.value(x)
+
+
+OWN = {"env": Levers, "network": Net, "progress": False}
+
+
+def pulling(*levers):
+    return np.pad(50 * np.eye(4, dtype=np.float32)[list(levers)], ((0, 0), (0, 2)))
+
+
+def train(path, levers=(0, 1, 3, 2), settings=(), **more):
+    more = {"updates": 2, "members": len(levers), "weights": pulling(*levers)} | OWN | more
+    return forge.train(run=path, settings=SETTINGS | dict(settings), **more)
+
+
+def exported_lever(source, **options):
+    return int(forge.export(source, network=Net, **options)(torch.zeros(1, 1))[0])
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("champion") / "run")
+
+
+def test_export_and_status_take_the_fittest_member(run):
+    assert [exported_lever(run), exported_lever(run, best=True)] == [3, 3]
+    assert exported_lever(run, member=0) == 0
+    status = forge.status(run)
+    assert (status["champion"], status["best_member"]) == ("member 2", 2)
+
+
+@pytest.mark.parametrize("file", ["models.pth", "bests.pth"])
+def test_a_copied_checkpoint_knows_its_champion(run, tmp_path, file):
+    copy = shutil.copy(run.path / file, tmp_path / "copy.pth")
+    assert exported_lever(copy) == 3
+    new = forge.train(start=copy, run=tmp_path / "new", members=2, updates=0, **OWN)
+    assert new.provenance[0]["start"]["members"] == [2, 3]
+
+
+def test_a_run_of_an_earlier_release_is_ranked_by_its_log(run, tmp_path):
+    old = shutil.copytree(run.path, tmp_path / "old")
+    saved = torch.load(old / "models.pth", weights_only=True)
+    del saved["companions"]["scores"], saved["about"]["champion"]
+    torch.save(saved, old / "models.pth")
+    assert exported_lever(old) == 3
+
+
+def test_a_clip_of_one_agent_shows_the_champion(run, tmp_path):
+    Levers.filmed.clear()
+    forge.replay(run, env=Levers, network=Net, ticks=6, out=tmp_path / "clip.gif")
+    assert set(Levers.filmed) == {3}
+
+
+@pytest.mark.parametrize("elites", [0, 1])
+def test_a_child_that_has_not_played_is_never_the_champion(tmp_path, elites):
+    wild = {"ga.sigma": 1e4, "ga.elites": elites}
+    run = train(tmp_path / "run", settings=wild, algo="ga", updates=1)
+    champion = saved_policy.read(run.path, best=False).champion()
+    np.testing.assert_array_equal(champion.weights, pulling(3))
+
+
+def test_an_archives_champion_is_its_best_elite(tmp_path):
+    archive = {"measures": ["info_lever"], "low": [0], "high": [4], "cells": [4]}
+    settings = {"archive": archive, "map_elites.sigma": 100.0}
+    run = train(tmp_path / "run", (0,) * 4, settings, algo="map-elites", updates=6)
+    assert forge.status(run)["champion"] == "elite 3"
+    assert [exported_lever(run), exported_lever(run, best=True)] == [3, 3]
+    new = forge.train(start=run, run=tmp_path / "new", algo="es", updates=0, **OWN)
+    assert exported_lever(new) == 3
+
+
+class Still(Strategy):
+    def ask(self):
+        return self.rng.normal(self.centre, 100, self.net.params.shape)
+
+    def tell(self, rows, fitness):
+        pass
+
+
+def test_a_strategy_of_ones_own_starts_from_the_champion_and_stands_by_its_centre(run, tmp_path):
+    new = forge.train(start=run, run=tmp_path / "new", algo=Still, updates=2, **OWN)
+    assert (forge.status(new)["champion"], exported_lever(new)) == ("centre", 3)
+
+
+def test_an_exploiter_is_never_the_champion(run, tmp_path):
+    saved = torch.load(run.path / "models.pth", weights_only=True)
+    config = saved_policy.read(run.path, best=False).config
+    league = {"algo.name": "league", "league.exploiters": 2, "opponents.share": 0.5}
+    saved["about"]["config"] = config.updated(league).stored()
+    torch.save(saved, tmp_path / "league.pth")
+    assert exported_lever(tmp_path / "league.pth") == 1
+
+
+def test_one_lucky_episode_does_not_beat_a_long_record():
+    scores = MemberScores.blank(2)
+    for score in (80, 120, 90, 110, 70, 130, 100, 100):
+        scores.record(np.array([[score, 1], [0, 0]]), smoothing=0.9)
+    scores.record(np.array([[100, 1], [115, 1]]), smoothing=0.9)
+    assert scores.ranking(np.arange(2)).tolist() == [0, 1]
+    for _ in range(8):
+        scores.record(np.array([[100, 1], [115, 1]]), smoothing=0.9)
+    assert scores.ranking(np.arange(2)).tolist() == [1, 0]
+
+
+class AlwaysFirst(Sword):
+    def decide(self, observations, members):
+        decision = super().decide(observations, members)
+        return decision._replace(actions=decision.actions * 0)
+
+
+class Generous(Sword):
+    def reward(self, env, step):
+        return step.reward + 1
+
+
+def test_a_run_is_not_exported_without_the_sword_that_chose_its_actions(tmp_path):
+    run = train(tmp_path / "run", (3,), trinity=Trinity(sword=AlwaysFirst))
+    for source in (run, shutil.copy(run.path / "bests.pth", tmp_path / "copy.pth")):
+        with pytest.raises(forge.InputError, match=r"your own Sword.*AlwaysFirst.*network_only"):
+            exported_lever(source)
+    assert exported_lever(run, network_only=True) == 3
+
+
+def test_a_sword_that_only_changes_the_reward_is_not_needed_to_act(tmp_path):
+    assert exported_lever(train(tmp_path / "run", trinity=Trinity(sword=Generous))) == 3
+
+
+class Counter(Callback):
+    count = 0
+
+    def on_update(self, training):
+        self.count += 1
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state):
+        self.count = state["count"]
+
+
+def test_a_callbacks_state_outlasts_resumes_without_it(tmp_path):
+    run, again = train(tmp_path / "run", callbacks=Counter()), Counter()
+    forge.resume(run, updates=3, **OWN)
+    forge.resume(run, updates=4, **OWN)
+    forge.resume(run, updates=5, callbacks=again, **OWN)
+    assert again.count == 3
