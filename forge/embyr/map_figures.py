@@ -29,7 +29,8 @@ def plot_exploration(survey: Survey, *, world: int = 0) -> Chart:
     found = exploration(survey)
     title = (
         f"Exploration: {found['coverage']:.0%} of walkable tiles visited in {survey.ticks:,} "
-        f"ticks, {found['tiles_per_life']:.1f} tiles per life"
+        f"ticks, {'at least ' * bool(found['unfinished'])}{found['tiles_per_life']:.1f} tiles "
+        "per life"
     )
     figure, axes = _beside_terrain(survey, world, title, "visits")
     image = _visits(axes, ticks, ticks.max())

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forge.blade.lib.log import lifetime_score
-from forge.blade.observed import ALIVE, Survey
+from forge.blade.observed import Survey
 from forge.core.errors import InputError
 from forge.core.intervals import half_width
 from forge.core.seeds import generator
@@ -15,16 +14,18 @@ from forge.core.seeds import generator
 def exploration(survey: Survey) -> dict[str, float]:
     """`coverage` is the share of walkable tiles that anyone stood on, as a mean over the worlds.
 
-    `tiles_per_life` counts each life's different tiles, and `lifetime` its ticks. Both are sums
-    over all lives divided by the deaths, so that the survivors count.
+    `tiles_per_life` and `lifetime` are the mean number of different tiles and of ticks in a whole
+    life. If any lives are `unfinished`, as they outlasted the survey by far, both are lower bounds.
     """
-    visits, deaths = checked(survey).visits, np.count_nonzero(survey.lives["cause"] != ALIVE)
+    visits, lives = checked(survey).visits, survey.lives
+    count = max(len(lives["world"]), 1)
     visited = np.zeros_like(survey.walkable)
     visited[survey.lives["world"][visits["life"]], visits["row"], visits["column"]] = True
     return {
         "coverage": float(np.mean(visited.sum((1, 2)) / survey.walkable.sum((1, 2)))),
-        "tiles_per_life": float(lifetime_score(len(visits["life"]), deaths)),
-        "lifetime": float(lifetime_score(visits["ticks"].sum(), deaths)),
+        "tiles_per_life": float(lives["tiles"].sum() / count),
+        "lifetime": float(lives["lifetime"].sum() / count),
+        "unfinished": int(lives["unfinished"].sum()),
     }
 
 

@@ -13,6 +13,7 @@ from forge.core.errors import InputError
 from forge.embyr import drawing
 from forge.embyr.curves import LIFETIME, RETURN
 from forge.embyr.drawing import GRID, INK, Chart
+from forge.embyr.standings import ranking, score_so_far, unfinished_lives
 
 _MOST_NUMBERED = 10  # Entries whose cells have room for a number.
 
@@ -24,7 +25,7 @@ def plot_tournament(result: Mapping[str, Any]) -> Chart:
         raise InputError(f"This takes one species' result, such as result['species'][{name!r}].")
     if not (isinstance(result, Mapping) and {"entries", "head_to_head"} <= result.keys()):
         raise InputError(f"This takes the result of forge.tournament(...), not {result!r}.")
-    order = np.argsort([-entry["score"] for entry in result["entries"]], kind="stable")
+    order = ranking(result["entries"])
     entries, places = [result["entries"][index] for index in order], np.arange(len(order))
     wins = np.array(result["head_to_head"], float)[np.ix_(order, order)]
     np.fill_diagonal(wins, np.nan)
@@ -34,9 +35,13 @@ def plot_tournament(result: Mapping[str, Any]) -> Chart:
     matrix.sharey(scores)
     matrix.tick_params(labelleft=False)
 
-    low, high = np.transpose([entry["interval"] for entry in entries])
-    scores.hlines(places, low, high, color=palette.MEMBERS[0], linewidth=2)
-    scores.plot([entry["score"] for entry in entries], places, "o", color=palette.MEMBERS[0])
+    values = np.array([score_so_far(entry) for entry in entries])
+    bounded = np.array([entry.get("score_is_lower_bound", False) for entry in entries])
+    low, high = np.array([entry["interval"] for entry in entries], float).T
+    scores.hlines(places, low, np.where(bounded, values, high), color=palette.MEMBERS[0], lw=2)
+    scores.plot(values[~bounded], places[~bounded], "o", color=palette.MEMBERS[0])
+    scores.plot(values[bounded], places[bounded], ">", color=palette.MEMBERS[0])
+    figure.note(*unfinished_lives(entries))
     names = [
         f"{place}. {drawing.shortened(entry['name'], 32)}\nrating {entry['rating']:.1f}"
         + (f", Nash weight {entry['nash_weight']:.0%}" if "nash_weight" in entry else "")

@@ -144,6 +144,8 @@ def made_up(survey, columns, members):
     life = np.repeat(np.arange(2 * count), lengths)
     lives = {"world": np.repeat([0, 1], count), "member": np.tile(members, 2)}
     lives["cause"] = np.tile([ALIVE] + [0] * (count - 1), 2)
+    lives |= {"lifetime": 5 * np.array(lengths), "tiles": np.array(lengths)}
+    lives["unfinished"] = lives["cause"] == ALIVE
     visits = {"life": life, "row": 0 * life, "column": np.concatenate(columns * 2)}
     maps = {"terrain": survey.terrain[:2], "walkable": np.ones_like(survey.walkable[:2])}
     return dataclasses.replace(survey, lives=lives, visits=visits | {"ticks": 1 + 0 * life}, **maps)
@@ -170,9 +172,9 @@ def test_overlap_is_the_mean_over_pairs_and_worlds(surveyed):
     assert embyr.niche_overlap(surveyed)["overlap"] == pytest.approx(np.mean(pairs))
 
 
-def test_exploration_counts_tiles_once_and_divides_by_deaths(surveyed, unbroken):
+def test_exploration_counts_tiles_once_and_takes_means_over_whole_lives(surveyed, unbroken):
     found = embyr.exploration(made_up(surveyed, [[0, 1, 2], [2, 3], [0]], [0, 0, 1]))
-    assert found == {"coverage": 4 / 32**2, "tiles_per_life": 3, "lifetime": 3}
+    assert found == {"coverage": 4 / 32**2, "tiles_per_life": 2, "lifetime": 10, "unfinished": 2}
     with pytest.raises(InputError, match=r"forge.survey\(run\)"):
         embyr.exploration(unbroken)
 

@@ -48,11 +48,11 @@ def test_agents_born_during_an_episode_count(tmp_path, env, episodes, assign):
     assert result["members"] == ([1, 0] if assign else [pytest.approx(0.2), 0])
 
 
-def test_it_says_how_many_were_alive_at_the_cut(tmp_path, unbroken):
-    result = forge.evaluate(train_toy(tmp_path, Orphans, 0), env=Orphans, ticks=5)
-    assert (result["lives"], result["alive"]) == (result["worlds"], 9 * result["worlds"])
+def test_with_ticks_all_lives_of_the_episodes_that_began_count(tmp_path, unbroken):
+    result = forge.evaluate(train_toy(tmp_path, Orphans, 0), env=Orphans, ticks=2)
+    assert (result["score"], result["lives"]) == (pytest.approx(0.1), 10 * result["worlds"])
     survival = forge.evaluate(unbroken, ticks=5)
-    assert survival["lives"] + survival["alive"] == 5 * survival["worlds"]  # A birth in each tick.
+    assert (survival["lives"], survival["alive"]) == (5 * survival["worlds"], 0)  # A birth a tick.
 
 
 class Dynasty(Family):
@@ -70,7 +70,8 @@ class Dynasty(Family):
 def test_a_world_that_goes_on_for_ever_is_scored_well_before_the_limit(tmp_path, caplog):
     run = train_toy(tmp_path, Dynasty, 0, {"NPOP": 1, "env.seats": 2})
     result = forge.evaluate(run, env=Dynasty, episodes=2)
-    assert (result["score"], result["alive"], result["ticks"]) == (2, 2, 1002)
+    assert (result["score"], result["alive"], result["ticks"]) == (2, 0, 1002)
+    assert forge.evaluate(run, env=Dynasty, ticks=3)["score"] == 2
     assert "limit" not in caplog.text
 
 

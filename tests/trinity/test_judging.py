@@ -116,13 +116,13 @@ class Dice(Sword):
         return super().decide(observations, members)._replace(actions=moves)
 
 
-def test_an_entry_acts_through_the_sword_that_it_trained_with(tmp_path, caplog):
+def test_an_entry_acts_through_the_sword_that_it_trained_with(tmp_path):
     rock = duellist(tmp_path / "rock", 0)
     trinities = [Trinity(sword=kind) for kind in (AlwaysPaper, Dice)]
     paper, dice = (duellist(tmp_path / str(i), 0, own) for i, own in enumerate(trinities))
     duel = {"env": Duel, "network": Habit, "worlds": 9}
-    assert forge.tournament(rock, paper, **duel)["payoff"][1][0] == 0
-    assert "without your own Sword" in caplog.text
+    with pytest.raises(InputError, match="your own Sword.*AlwaysPaper.*--trinity"):
+        forge.tournament(rock, paper, **duel)
     result = forge.tournament(rock, paper, dice, dice, trinity=trinities[::-1], **duel)
     assert result["payoff"][1][0] == 2
     assert result["payoff"][2][3] == 0 < result["payoff_margin"][2][0]  # Its luck is the game's.

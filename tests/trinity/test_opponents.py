@@ -36,8 +36,9 @@ def test_opponents_get_their_share_of_births_and_stay_out_of_the_log(tmp_path):
     assert len(set(opponents)) == 4  # Two scripts, and snapshots of updates 0 and 25.
     assert set(run.lives.member) == set(run.living.member) == {0, 1, 2}
     assert run.lives.lifetime.sum() + run.living.age.sum() == run.updates.agent_steps.iloc[-1]
+    trained = len(born)
     alone = forge.evaluate(run, ticks=2, trinity=Trinity(god=Watching))
-    assert alone["agent_steps"] == alone["worlds"]  # Every world's firstborn is a member.
+    assert alone["lives"] >= alone["worlds"] and set(born[trained:]) == {0, 1, 2}
 
 
 def test_a_snapshot_keeps_its_weights_for_as_long_as_it_has_an_agent(tmp_path):

@@ -24,11 +24,13 @@ def observer(run, settings=None, worlds=1):
 def test_a_survey_is_the_game_that_eval_plays_and_writes_nothing(unbroken):
     before = contents(unbroken)
     survey = forge.survey(unbroken, ticks=270, worlds=16, seed=3)
-    result = forge.evaluate(unbroken, ticks=270, seed=3)
-    member = survey.lives["member"]
-    steps = np.bincount(member[survey.visits["life"]], survey.visits["ticks"])
-    deaths = np.bincount(member[survey.lives["cause"] != ALIVE])
-    assert (steps / deaths).tolist() == result["members"] and contents(unbroken) == before
+    result = forge.evaluate(unbroken, ticks=269, seed=3)  # Those born in the last tick never act.
+    lives, visits = survey.lives, survey.visits
+    means = np.bincount(lives["member"], lives["lifetime"]) / np.bincount(lives["member"])
+    assert means.tolist() == result["members"] and contents(unbroken) == before
+    assert embyr.exploration(survey)["lifetime"] == result["score"]
+    seen, ended = np.bincount(visits["life"], visits["ticks"]), lives["cause"] != ALIVE
+    assert ((seen == lives["lifetime"]) == ended).all() and not lives["unfinished"].any()
     places = (
         survey.lives["world"][survey.visits["life"]],
         survey.visits["row"],

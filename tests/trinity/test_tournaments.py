@@ -64,9 +64,11 @@ def test_births_are_equal_even_when_one_side_fills_the_world(births):
     env = task.make_env(range(4))
     env.reset()
     players = [Scripted(task, name) for name in ("forager", "random", "still")]
-    game = Game(env, players, task.info.scoring, 0)
-    loop.play([loop.Batch(game, task.spaces.idle_actions(20))], players, [game], 300)
-    deaths = game.tally[..., 1]
+    game = Game(env, players, 0)
+    deaths = np.zeros((4, 3), int)
+    for _ in range(300):
+        loop.play([loop.Batch(game, task.spaces.idle_actions(20))], players, [game], 1)
+        np.add.at(deaths, (game.ended["world"], game.ended["member"]), 1)
     born = deaths + (env.member.reshape(4, -1, 1) == np.arange(3)).sum(1)
     assert np.ptp(born, axis=1).max() <= 1 and born.min() > 3
 
@@ -198,7 +200,6 @@ def test_entries_that_cannot_meet_are_named(unbroken, tmp_path):
         ([unbroken, unbroken / "config.toml"], {}, "damaged"),
         ([unbroken, "scripted:stil"], {}, "Did you mean 'still'"),
         ([unbroken, unbroken], {"worlds": 1}, "at least 2"),
-        ([unbroken, unbroken], {"ticks": 1}, "Give more ticks"),
         ([unbroken, unbroken], {"csv": tmp_path}, "it is a folder"),
     ]:
         with pytest.raises(InputError, match=message):

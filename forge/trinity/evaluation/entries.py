@@ -1,7 +1,6 @@
 """A tournament's entries, and the one environment that they can all play in."""
 
 import dataclasses
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,8 +23,6 @@ from forge.trinity.population import elites, fit, saved_policy
 from forge.trinity.population.basis import Basis
 from forge.trinity.sword import Sword
 from forge.trinity.task import Task, check_playable, is_survival
-
-logger = logging.getLogger(__name__)
 
 _SETTABLE = ("world.", KWARGS, "env.seats", "env.vector")
 _SHAPE_SPACES = ("world.view", "world.agents_seen")
@@ -73,6 +70,11 @@ class Entry(NamedTuple):
         config = self.source.config
         if config.env.assign == "own" and assign is None:
             raise InputError("It assigns members by your own function. Pass it, with assign=.")
+        if self.sword is Sword and "sword" in self.source.classes:
+            raise InputError(
+                f"It trained with your own Sword, {self.sword_id}. Checkpoints hold no code: pass "
+                "it again, with trinity=Trinity(...) or --trinity MODULE:NAME."
+            )
         own = fit.task_of(self.source, self.network, assign if config.env.assign == "own" else None)
         fit.check_meets(self.name, own, task)
         weights, moments = self.source.weights, self.source.moments(own.normalised)
@@ -81,11 +83,6 @@ class Entry(NamedTuple):
             player = SwordPlayer(self.sword, own, task, len(weights))
             player.sword.load(weights, moments)
         else:
-            if "sword" in self.source.classes:
-                logger.warning(
-                    "%s plays by its network alone, without your own Sword: give --trinity.",
-                    self.name,
-                )
             player = NetworkPlayer(own, task.config.run.worlds * task.seats)
             player.load(weights, moments)
         return player

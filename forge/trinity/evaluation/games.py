@@ -1,37 +1,33 @@
 """One game in which several players share worlds, with equal births."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
 
 from forge.blade.adapters.lifecycle import close, no_exit
 from forge.blade.env import NOBODY, Columns, Env, episodes_of
-from forge.blade.lib import tables
-from forge.blade.scoring import Scoring
 from forge.core.seeds import generator
 from forge.ethyr.torch.device import one_thread
 from forge.trinity.acting import loop, seats
 from forge.trinity.acting.players import BasePlayer
+from forge.trinity.evaluation import cohorts
 from forge.trinity.god import God
 from forge.trinity.task import Task
 
 
 class Game(loop.Observer):
-    """Deals the slots and keeps the score. Chance belongs to a position in `players`.
+    """Gives each new agent to one of the `players`.
 
-    So a game that is played again with the players rotated deals each the others' luck. With
-    `kin`, the world knows all of a player's agents by its first member's number.
+    Random numbers belong to a position in `players`. So when a game is played again with the
+    players rotated, each gets the births and the random numbers that another had. With `kin`, the
+    world knows all of a player's agents by its first member's number.
     """
 
     def __init__(
-        self,
-        env: Env,
-        players: Sequence[BasePlayer],
-        scoring: Scoring,
-        seed: int,
-        kin: bool = False,
+        self, env: Env, players: Sequence[BasePlayer], seed: int, kin: bool = False
     ) -> None:
-        self.env, self._players, self._scoring = env, players, scoring
+        self.env, self._players = env, players
         self._firsts = np.cumsum([0, *(len(player.numbers) for player in players)])
         share = [env.worlds[0]] if env.worlds[0] else []
         self._rng = generator(seed, "dealer", *share)
@@ -43,8 +39,13 @@ class Game(loop.Observer):
         self._turns = np.tile(np.arange(len(players)), (len(env.worlds), 1))
         self._gods: dict[int, God] = {}
         self._dealt = np.zeros(len(env.worlds), np.int64)
-        self.tally = np.zeros((len(env.worlds), len(players), 2))
-        """For each world and player."""
+        self.ended: Columns = {}
+        """The lives that the latest tick ended."""
+
+    @property
+    def members(self) -> int:
+        """Of all the players together."""
+        return int(self._firsts[-1])
 
     def spawn(self) -> np.ndarray:
         env = self.env
@@ -78,7 +79,8 @@ class Game(loop.Observer):
         return list(arrivals)
 
     def cull(self) -> Columns:
-        return self.env.ended_lives()
+        self.ended = self.env.ended_lives()
+        return self.ended
 
     def _deal(self, worlds: np.ndarray) -> np.ndarray:
         """The side that gets the next agent of each of `worlds`. Each round is in a new order."""
@@ -95,46 +97,68 @@ class Game(loop.Observer):
             self._gods[side] = God(config, None, self.env, self._rng)
         return self._gods[side]
 
-    def after_step(self, turn: loop.Turn) -> None:
-        """A cell of the tally is scored as a member would be."""
-        slots, lives = np.flatnonzero(turn.members != NOBODY), turn.lives
-        cells = self._cells(slots // self.env.seats, turn.members[slots])
-        steps = np.bincount(cells, minlength=self.tally.size // 2)
-        if tables.length(lives):
-            lives = lives | {
-                "member": self._cells(lives["world"] - self.env.worlds[0], lives["member"])
-            }
-        self.tally += self._scoring.tally(steps, lives).reshape(self.tally.shape)
-
-    def _cells(self, worlds: np.ndarray, members: np.ndarray) -> np.ndarray:
-        return worlds * len(self._players) + self._firsts.searchsorted(members, "right") - 1
+    def tally(self, lives: Columns) -> np.ndarray:
+        """`[worlds, players, 3]`, from a cohort's lives."""
+        shape = len(self.env.worlds), len(self._players)
+        cells = lives["place"] * shape[1] + self._firsts.searchsorted(lives["member"], "right") - 1
+        return cohorts.tally(lives, cells, shape[0] * shape[1]).reshape(*shape, -1)
 
 
 def play_game(
-    task: Task, players: Sequence[BasePlayer], ticks: int, in_turn: bool = False, kin: bool = False
+    task: Task,
+    players: Sequence[BasePlayer],
+    ticks: int,
+    in_turn: bool = False,
+    kin: bool = False,
+    scored: BasePlayer | None = None,
 ) -> np.ndarray:
-    """The tally of a `Game` in all of the task's worlds, started anew: together, or `in_turn`.
+    """`Game.tally` in all of the task's worlds, started anew: together, or `in_turn`.
 
-    Worlds that have episodes play one, cut short after `ticks`.
+    It is of the lives that begin in the first `ticks` ticks. Worlds that have episodes play one.
+    If only one player is `scored`, play need not wait for the lives of the others.
     """
     worlds = range(task.config.run.worlds)
     shares = seats.divide(worlds, len(worlds) if in_turn else 1)
-    return np.concatenate([_play_in(task, share, players, ticks, kin) for share in shares])
+    return np.concatenate([_play_in(task, own, players, ticks, kin, scored) for own in shares])
+
+
+def score_against(
+    task: Task, player: BasePlayer, opponents: Sequence[BasePlayer], ticks: int, in_turn: bool
+) -> np.ndarray:
+    """The tally of `player` in all the worlds. In a turn-based game it takes each place once."""
+    tally = np.zeros(3)
+    for place in range(1 + len(opponents) * task.info.turn_based):
+        players = [player, *opponents]
+        players = players[-place:] + players[:-place]
+        tally += play_game(task, players, ticks, in_turn, scored=player)[:, place].sum(0)
+    return tally
 
 
 def _play_in(
-    task: Task, worlds: range, players: Sequence[BasePlayer], ticks: int, kin: bool
+    task: Task,
+    worlds: range,
+    players: Sequence[BasePlayer],
+    ticks: int,
+    kin: bool,
+    scored: BasePlayer | None,
 ) -> np.ndarray:
     env = task.make_env(worlds)
     try:
         with one_thread(), no_exit():
             env.reset()
-            game = Game(env, players, task.info.scoring, task.config.run.seed, kin)
+            game = Game(env, players, task.config.run.seed, kin)
             batch = loop.Batch(game, task.spaces.idle_actions(len(env.member)))
             for player in players:
                 player.turn_over(batch, np.arange(len(env.member)), [])
-            loop.begin_round(batch, players, ticks)
-            loop.play([batch], players, [game], ticks)
-            return game.tally
+            loop.begin_round(batch, players, sys.maxsize)  # The cohort decides when play stops.
+            awaited = None if scored is None else scored.numbers
+            cohort = cohorts.Window([env], task.info.scoring, game.members, ticks, awaited)
+
+            def play_tick() -> Columns:
+                loop.play([batch], players, [game, cohort], 1)
+                return game.ended
+
+            cohort.follow(play_tick)
+            return game.tally(cohort.lives())
     finally:
         close(env)

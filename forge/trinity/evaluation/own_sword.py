@@ -13,7 +13,9 @@ from forge.trinity.task import Task
 class SwordPlayer(NetworkPlayer):
     """The entry of the task `own`, in a game of `task`. Its Sword sees the game's worlds."""
 
-    def __init__(self, kind: type[Sword], own: Task, task: Task, members: int) -> None:
+    def __init__(
+        self, kind: type[Sword], own: Task, task: Task, members: int, args: object = None
+    ) -> None:
         game, in_turn = task.config, task.one_world_at_a_time(own.config)
         super().__init__(own, game.run.worlds * task.seats)
         self.set_members(members)
@@ -29,7 +31,7 @@ class SwordPlayer(NetworkPlayer):
             code=dataclasses.replace(code, vouched=_vouched(own, task)),
         )
         with closed_on_failure():
-            self.sword = kind(config, None, God)
+            self.sword = kind(config, args, God)
         self.sword.retire()  # Its own worlds are never played.
         self.sword.config = self.sword.config.updated({"run.worlds": game.run.worlds})
         self.sword.network_player, self.chooser = self, self.sword.decide

@@ -12,8 +12,11 @@ import numpy as np
 
 from forge.core.seeds import generator
 from forge.trinity.acting.players import NetworkPlayer, Scripted
-from forge.trinity.evaluation.games import play_game
+from forge.trinity.evaluation import cohorts
+from forge.trinity.evaluation.games import score_against
+from forge.trinity.evaluation.own_sword import SwordPlayer
 from forge.trinity.population.model import Model
+from forge.trinity.sword import Sword
 from forge.trinity.task import Task
 
 
@@ -24,6 +27,8 @@ class PeriodicEvaluation:
         self._net, self._rules = net, net.config.evaluation
         self.clocks = np.zeros(2)
         """The wall-clock and CPU seconds that its games have taken."""
+        self.unfinished = 0
+        """The lives that outlasted the latest game. They were scored as they stood."""
         # In episodes members have fixed seats, and each must have one.
         seated = math.ceil(net.config.NPOP / net.task.seats) if net.task.info.episodic else 0
         run = {"worlds": max(self._rules.worlds, seated)}
@@ -32,12 +37,18 @@ class PeriodicEvaluation:
         self._in_turn = net.task.one_world_at_a_time(net.config)
         self._population = NetworkPlayer(self._task, run["worlds"] * self._task.seats)
         self._opponents = [Scripted(self._task, name) for name in self._rules.opponents]
+        self._own_sword: tuple[type[Sword], object] | None = None
+
+    def play_with(self, sword: type[Sword], args: object = None) -> None:
+        """Have the members act through the user's own Sword, as they do in training."""
+        self._own_sword = sword, args
 
     def standard(self) -> dict[str, Any]:
         """All that decides the game. Scores by different standards cannot be compared."""
         settings = self._net.config.stored()
         del settings["evaluation"]["interval"], settings["world"]["maps"]
         given = {"seed": settings["run"]["seed"], "kwargs": settings["env"]["kwargs"]}
+        given["lives"] = "followed to their end"  # Earlier releases cut them short.
         return given | {section: settings[section] for section in ("evaluation", "world")}
 
     def is_due(self, update: int) -> bool:
@@ -48,17 +59,24 @@ class PeriodicEvaluation:
     def score(self) -> float:
         """Of the members together, with their present weights."""
         started = time.perf_counter(), time.process_time()
-        mains = self._net.config.main_members
-        self._population.load(self._net.params[:mains], self._net.moments[:mains])
-        tally = np.zeros(2)
-        # In a turn-based game they take each place, so as to play each side equally.
-        for place in range(1 + len(self._opponents) * self._task.info.turn_based):
-            players = [self._population, *self._opponents]
-            players = players[-place:] + players[:-place]
-            played = play_game(self._task, players, self._rules.ticks, self._in_turn)
-            tally += played[:, place].sum(0)
+        player = self._loaded_player()
+        tally = score_against(self._task, player, self._opponents, self._rules.ticks, self._in_turn)
+        self.unfinished = int(tally[cohorts.UNFINISHED])
         self.clocks += np.subtract((time.perf_counter(), time.process_time()), started)
-        return float(self._task.info.scoring.score(tally))
+        return float(cohorts.mean(tally))
+
+    def _loaded_player(self) -> NetworkPlayer:
+        mains = self._net.config.main_members
+        weights, moments = self._net.params[:mains], self._net.moments[:mains]
+        if self._own_sword is None:
+            self._population.load(weights, moments)
+            return self._population
+        # A new Sword for each game carries no state over, so a resumed run scores the same.
+        own = Task.of(self._task.config.updated({"league.exploiters": 0}))
+        kind, args = self._own_sword
+        player = SwordPlayer(kind, own, self._task, mains, args)
+        player.sword.load(weights.detach().cpu(), moments)
+        return player
 
     def state_dict(self) -> dict[str, Any]:
         """A run goes on even if its map files have gone."""

@@ -1,6 +1,7 @@
 """Scoring a population, or a scripted agent, on worlds that no run trains on."""
 
 import contextlib
+import functools
 import logging
 import math
 from collections.abc import Callable, Iterator
@@ -11,13 +12,14 @@ import numpy as np
 from forge.blade.adapters.lifecycle import closed_on_failure
 from forge.blade.env import Columns
 from forge.blade.lib import tables
-from forge.blade.lib.log import deaths_by_member, lifetime_score, mean_returns
+from forge.blade.lib.log import deaths_by_member
 from forge.ethyr.torch.device import one_thread
 from forge.trinity.acting import seats
 from forge.trinity.acting.players import Scripted
 from forge.trinity.config import Config
 from forge.trinity.config.training import CENTRED
-from forge.trinity.evaluation.episodes import FirstEpisodes, WholeRounds
+from forge.trinity.evaluation import cohorts
+from forge.trinity.evaluation.cohorts import Cohort, FirstLives, WholeRounds, Window
 from forge.trinity.population.model import Model
 from forge.trinity.population.saved_policy import SavedPolicy
 from forge.trinity.runs import preflight, resume
@@ -31,7 +33,6 @@ logger = logging.getLogger(__name__)
 TICKS = 2000
 EPISODES = 100
 _WORLDS, _MOST_WORLDS = 16, 64
-_TICKS_AT_ONCE = 100
 _MOST_VECTOR_WORLDS = 8192
 _MOST_TICKS_FOR_EPISODES = 20_000
 
@@ -60,15 +61,29 @@ def evaluate(
     config = config.updated({"run.worlds": worlds})
     field = Field(config, trinity, script, shares=worlds if in_turn else 1, greedy=greedy)
 
-    limit = ticks or (_MOST_TICKS_FOR_EPISODES if episodes else TICKS)
     with one_thread():
-        result = (_lifetimes if by_lifetime else _returns)(field, limit, episodes, progress)
-    scores = np.full(config.NPOP, result["score" if pooled else "members"], float)
-    return {
-        **result,
-        "score": None if math.isnan(result["score"]) else float(result["score"]),
-        "members": [None if math.isnan(score) else score for score in scores.tolist()],
-        "best_member": None if np.isnan(scores).all() else int(np.nanargmax(scores)),
+        lives, played = _play(field, ticks or TICKS, episodes, progress)
+    by_member = cohorts.tally(lives, lives["member"], config.NPOP)
+    total = by_member.sum(0)
+    if pooled:
+        by_member[:] = total
+    members = [cohorts.labelled(own, task.info.scoring) for own in by_member]
+    result: dict[str, Any] = cohorts.labelled(total, task.info.scoring)
+    result["members"] = [own["score"] for own in members]
+    if result["score_is_lower_bound"]:
+        result["bounded_members"] = [
+            n for n, own in enumerate(members) if own["score_is_lower_bound"]
+        ]
+    if task.info.turn_based:
+        result["sides"] = _by_side(task, lives)
+    if alive := int(total[cohorts.UNFINISHED]):
+        _tell_of_the_unfinished(alive, played, by_lifetime)
+    return result | {
+        "agent_steps": int(lives["age"].sum()),
+        "lives": tables.length(lives) - alive,
+        "alive": alive,
+        "ticks": played,
+        "best_member": int(np.nanargmax(cohorts.mean(by_member))) if total.any() else None,
         "worlds": config.run.worlds,
     }
 
@@ -118,95 +133,62 @@ class Field:
             sword.retire()
 
 
-def _lifetimes(
-    field: Field, limit: int, episodes: int | None, progress: Callable[[str], None]
-) -> dict[str, Any]:
+def _play(
+    field: Field, ticks: int, episodes: int | None, progress: Callable[[str], None]
+) -> tuple[Columns, int]:
+    """The lives that count, and the most ticks that a world was played for."""
     members, played = field.config.NPOP, 0
-    steps, deaths = np.zeros((2, members), int)
-    with field.taken() as sword:
-        while played < limit and not (episodes and deaths.min() >= episodes):
-            stretch = min(_TICKS_AT_ONCE, limit - played)
-            sword.play(stretch)
-            lives, info = sword.take_tally()
-            steps += info["steps"]
-            deaths += deaths_by_member(lives, members)
-            played += stretch
-            progress(_line(played, limit, int(deaths.sum())))
-        alive = tables.length(sword.living())
-    if episodes and deaths.min() < episodes:
-        logger.warning("After %d ticks a member had ended only %d lives.", played, deaths.min())
-    return {
-        "score": lifetime_score(steps.sum(), deaths.sum()),
-        "members": lifetime_score(steps, deaths),
-        "agent_steps": int(steps.sum()),
-        "lives": int(deaths.sum()),
-        "alive": alive,
-        "ticks": played,
-    }
-
-
-def _returns(
-    field: Field, limit: int, episodes: int | None, progress: Callable[[str], None]
-) -> dict[str, Any]:
-    """With `episodes`, `limit` counts from the end of the last life that was wanted."""
-    members, unfinished = field.config.NPOP, False
     lives: Columns = {}
-    steps = alive = ticks = 0
     for share in range(field.config.run.workers):
         if episodes and deaths_by_member(lives, members).min() >= episodes:
             break
         with field.taken(share) as sword:
-            task, chosen = sword.task, _lives_to_count(sword, episodes)
-            own_steps, played = _play(sword, chosen, limit, progress)
-        steps, alive, ticks = steps + own_steps, alive + chosen.alive, max(ticks, played)
-        lives = tables.concatenate([lives, chosen.lives()])
-        unfinished |= not chosen.finished
-    if episodes and unfinished:
-        logger.warning(
-            "Stopped at the limit of %s ticks without the end of a life or episode that was "
-            "wanted. The score leaves out %d agents that were still alive. Give the environment "
-            "a time limit, or give ticks.",
-            *(f"{limit:,}", alive),
-        )
-    score, scores = mean_returns(lives, members)
-    counts = {"agent_steps": steps, "lives": tables.length(lives), "alive": alive, "ticks": ticks}
-    sides = {"sides": _by_side(task, lives)} if task.info.turn_based else {}
-    return {"score": score, "members": scores, **sides, **counts}
+            cohort = _cohort(sword, ticks, episodes)
+            cohort.follow(functools.partial(_play_tick, sword, cohort, progress))
+        lives, played = tables.concatenate([lives, cohort.lives()]), max(played, cohort.tick)
+    return lives, played
 
 
-def _lives_to_count(sword: Sword, episodes: int | None) -> FirstEpisodes | WholeRounds:
-    task, members = sword.task, sword.config.NPOP
-    if task.info.turn_based and episodes:
-        return WholeRounds(members, sword.worlds, episodes, task.seats)
-    shared = task.info.episodic and task.seats > 1  # Else a life is an episode.
-    return FirstEpisodes(members, sword.worlds, episodes, shared)
+def _cohort(sword: Sword, ticks: int, episodes: int | None) -> Cohort:
+    info, members = sword.task.info, sword.config.NPOP
+    envs = [god.env for god in sword.gods]
+    if not episodes:
+        return Window(envs, info.scoring, members, ticks)
+    if info.turn_based:
+        return WholeRounds(envs, info.scoring, episodes, _MOST_TICKS_FOR_EPISODES)
+    return FirstLives(envs, info.scoring, members, episodes, _MOST_TICKS_FOR_EPISODES)
 
 
-def _by_side(task: Task, lives: Columns) -> dict[str, float]:
-    """The mean return of each of the game's players. Their seats are in their order."""
-    seats = lives.get("seat", np.zeros(0))
-    played = {name: seats == seat for seat, name in enumerate(task.agents)}
-    return {str(n): float(lives["reward"][own].mean()) for n, own in played.items() if own.any()}
+def _play_tick(sword: Sword, cohort: Cohort, progress: Callable[[str], None]) -> Columns:
+    sword.play(1, [cohort])
+    progress(
+        f"tick {cohort.tick + 1:,}, with a limit at {cohort.deadline:,}: "
+        f"{cohort.deaths:,} lives have ended"
+    )
+    return sword.take_tally()[0]
 
 
-def _play(
-    sword: Sword, chosen: FirstEpisodes | WholeRounds, limit: int, progress: Callable[[str], None]
-) -> tuple[int, int]:
-    """Returns the agent-steps and the ticks."""
-    steps, played, deaths, deadline = 0, 0, 0, limit
-    while played < deadline and not chosen.finished:
-        sword.play(1)
-        played += 1
-        ended, info = sword.take_tally()
-        steps, deaths = steps + int(info["steps"].sum()), deaths + tables.length(ended)
-        if chosen.add(played, ended, sword.living()):
-            deadline = played + limit
-        progress(_line(played, deadline, deaths))
-    return steps, played
+def _by_side(task: Task, lives: Columns) -> dict[str, float | None]:
+    """The score of each of the game's players. Their seats are in their order."""
+    by_seat = cohorts.tally(lives, lives["seat"], len(task.agents))
+    return {
+        str(name): cohorts.labelled(own, task.info.scoring)["score"]
+        for name, own in zip(task.agents, by_seat, strict=False)
+        if own[cohorts.LIVES]
+    }
 
 
-def _line(played: int, limit: int, lives: int) -> str:
-    return f"tick {played:,}, with a limit at {limit:,}: {lives:,} lives have ended"
+def _tell_of_the_unfinished(alive: int, ticks: int, by_lifetime: bool) -> None:
+    outcome = (
+        "They count with the age that they had reached, so the score is a lower bound."
+        if by_lifetime
+        else "Their returns are not known, so there is no score. If episodes never end, give the "
+        "environment a time limit."
+    )
+    logger.warning(
+        "Stopped at the limit of %s ticks, with %s agents that were still alive. %s",
+        *(f"{ticks:,}", f"{alive:,}", outcome),
+    )
 
 
 def _enough_worlds(task: Task, episodes: int | None) -> int:

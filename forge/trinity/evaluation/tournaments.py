@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from openskill.models import PlackettLuce
 
+from forge.blade.scoring import Scoring
 from forge.core.cells import as_cell
 from forge.core.errors import InputError
 from forge.core.intervals import half_width
 from forge.core.seeds import generator
 from forge.trinity.acting.players import BasePlayer
 from forge.trinity.config import Config
-from forge.trinity.evaluation import payoffs
+from forge.trinity.evaluation import cohorts, payoffs
 from forge.trinity.evaluation.entries import Entry
 from forge.trinity.evaluation.games import play_game
 from forge.trinity.runs import preflight
@@ -62,13 +63,13 @@ def play(
     everyone = range(len(players))
     in_pairs = pairs or (task.info.episodic and not alone and task.seats < len(players))
     tables = [list(t) for t in itertools.combinations(everyone, 2 if in_pairs else len(players))]
-    tally, wins = np.zeros((worlds, len(players), 2)), np.full((len(players),) * 2, 0.5)
+    tally, wins = np.zeros((worlds, len(players), 3)), np.full((len(players),) * 2, 0.5)
     results, payoff, margin = [], np.zeros_like(wins), np.zeros_like(wins)
     trained = [entry.source.config for entry in entries if not isinstance(entry.source, str)]
     in_turn = any(map(task.one_world_at_a_time, trained))
 
     def leads(sample: np.ndarray) -> np.ndarray:
-        scores = scoring.score(sample.sum(0))
+        scores = cohorts.mean(sample.sum(0))
         return scores[:, None] - scores
 
     crossed: dict[str, Any] = {}
@@ -76,37 +77,34 @@ def play(
         if species:
             companies = [entries[index].company(task) for index in order]
             games = _cross(companies, players, ticks or _TICKS, in_turn)
-            played, scores = games.sum(2), scoring.score(games.sum(0))
-            scores = scores[np.ix_(np.argsort(order), np.argsort(order))]
+            played, given = games.sum(2), np.argsort(order)
             crossed["cross_play"] = [
-                [None if math.isnan(s) else s for s in r] for r in scores.tolist()
+                [cohorts.labelled(own, scoring)["score"] for own in row]
+                for row in games.sum(0)[np.ix_(given, given)]
             ]
         else:
             played = _rotate(
                 task, [players[place] for place in table], ticks or _TICKS, in_turn, kin
             )
         tally[:, table] += played
-        results.append(by_world := scoring.score(played))
+        results.append(by_world := cohorts.mean(played))
         if np.isnan(by_world).any():
-            raise InputError(f"In {ticks or _TICKS} ticks, an entry had no score. Give more ticks.")
+            raise InputError(
+                f"In {ticks or _TICKS} ticks, a world gave an entry no agent. Give more ticks."
+            )
         ahead = np.sign(by_world[:, :, None] - by_world[:, None, :])
         wins[np.ix_(table, table)] = (1 + ahead.mean(0)) / 2
         payoff[np.ix_(table, table)] = leads(played)
         margin[np.ix_(table, table)] = half_width(played, leads)
 
-    overall = scoring.score(tally.sum(0))
-    spread = half_width(tally, lambda sample: scoring.score(sample.sum(0)))
-    low = np.maximum(overall - spread, 0 if scoring.counts_steps else -math.inf)
     ratings, given = _ratings(len(players), tables, results), np.argsort(order)
     mixture = payoffs.nash_mixture(payoff)
     return {
         "entries": [
             {
                 "name": entry.name,
-                "score": float(overall[place]),
-                "interval": [float(low[place]), float(overall[place] + spread[place])],
+                **_standing(tally[:, place], scoring),
                 "rating": ratings[place],
-                "lives": int(tally[:, place, 1].sum()),
                 "nash_weight": float(mixture[place]),
                 "nash_average": float(payoff[place] @ mixture),
             }
@@ -127,12 +125,29 @@ def play(
     }
 
 
+def _standing(by_world: np.ndarray, scoring: Scoring) -> dict[str, Any]:
+    """One entry's score, interval and lives, from its tally in each world."""
+    total = by_world.sum(0)
+    standing: dict[str, Any] = cohorts.labelled(total, scoring)
+    if (score := standing["score"]) is None:
+        standing["interval"] = [None, None]
+    else:
+        spread = float(half_width(by_world, lambda sample: cohorts.mean(sample.sum(0))))
+        low = max(score - spread, 0.0) if scoring.counts_steps else score - spread
+        standing["interval"] = [
+            low,
+            math.inf if standing["score_is_lower_bound"] else score + spread,
+        ]
+    alive = int(total[cohorts.UNFINISHED])
+    return standing | {"lives": int(total[cohorts.LIVES]) - alive, "alive": alive}
+
+
 def _rotate(
     task: Task, players: list[BasePlayer], ticks: int, in_turn: bool, kin: bool
 ) -> np.ndarray:
     """Play each world once for each player, with the players rotated through the same luck."""
     run = task.config.run
-    tally = np.zeros((run.worlds, len(players), 2))
+    tally = np.zeros((run.worlds, len(players), 3))
     for shift in range(len(players)):
         played = play_game(task, players[shift:] + players[:shift], ticks, in_turn, kin)
         tally += np.roll(played, shift, axis=1)
@@ -142,9 +157,9 @@ def _rotate(
 def _cross(
     companies: Sequence[Task | None], players: list[BasePlayer], ticks: int, in_turn: bool
 ) -> np.ndarray:
-    """`[worlds, player, company, 2]`: each plays the whole species, among each entry's others."""
+    """`[worlds, player, company, 3]`: each plays the whole species, among each entry's others."""
     worlds = next(filter(None, companies)).config.run.worlds
-    tally = np.zeros((worlds, len(players), len(companies), 2))
+    tally = np.zeros((worlds, len(players), len(companies), 3))
     for column, task in enumerate(companies):
         if task:
             games = [play_game(task, [player], ticks, in_turn) for player in players]
@@ -187,7 +202,9 @@ def _rows(result: Mapping[str, Any]) -> Iterator[list[Any]]:
     entries, nash = result["entries"], ["nash_weight", "nash_average"]
     rivals = [f"against {entry['name']}" for entry in entries]
     leads = [f"payoff {rival}" for rival in rivals]
-    yield ["name", "score", "low", "high", "rating", "lives", *rivals, *nash, *leads]
+    unfinished = ["alive", "score_is_lower_bound", "partial_score"]
+    yield ["name", "score", "low", "high", "rating", "lives", *rivals, *nash, *leads, *unfinished]
     for entry, wins, payoff in zip(entries, result["head_to_head"], result["payoff"], strict=True):
         numbers = entry["score"], *entry["interval"], entry["rating"], entry["lives"], *wins
-        yield [as_cell(entry["name"]), *numbers, *map(entry.get, nash), *payoff]
+        rest = *map(entry.get, nash), *payoff, *map(entry.get, unfinished)
+        yield [as_cell(entry["name"]), *numbers, *rest]

@@ -3,10 +3,11 @@
 import numpy as np
 
 from forge.blade.env import NOBODY, Columns, Observations
-from forge.blade.observed import Survey
+from forge.blade.observed import ALIVE, Survey
 from forge.blade.world import layout
 from forge.core.seeds import generator
 from forge.ethyr.torch.device import one_thread
+from forge.trinity.evaluation.cohorts import follow_up
 from forge.trinity.inspection.observer import Moment, WorldObserver
 from forge.trinity.inspection.probes import NeighbourValues, TerrainValues, walkable
 
@@ -36,9 +37,8 @@ def survey(observer: WorldObserver, ticks: int, *, values: bool) -> Survey:
             moment = observer.tick(look)
             footprints.add(moment)
             fights.add(moment)
-            if (tick + 1) % _TICKS_PER_TALLY == 0:
-                footprints.tally()
-    lives, visits = footprints.tables()
+        lives, visits = footprints.tables()
+        lives |= _whole_lives(observer, footprints, follow_up(ticks))
     return Survey(
         members=observer.members,
         ticks=ticks,
@@ -54,6 +54,25 @@ def survey(observer: WorldObserver, ticks: int, *, values: bool) -> Survey:
     )
 
 
+def _whole_lives(observer: WorldObserver, footprints: "_Footprints", most_ticks: int) -> Columns:
+    """Play on until the lives so far have ended, and say how long they were and how far they went.
+
+    The maps keep to the survey's own ticks.
+    """
+    count = observer.lives
+    for _ in range(most_ticks):
+        if not footprints.alive:
+            break
+        moment = observer.tick()
+        footprints.add(moment, moment.life < count)
+    lives, visits = footprints.tables()
+    return {
+        "lifetime": np.bincount(visits["life"], visits["ticks"], count).astype(np.int64),
+        "tiles": np.bincount(visits["life"], minlength=count),
+        "unfinished": lives["cause"] == ALIVE,
+    }
+
+
 class _Footprints:
     """The ticks that each life spent on each tile."""
 
@@ -63,16 +82,19 @@ class _Footprints:
         self._keys, self._ticks = np.zeros((2, 0), np.int64)
         self._lives = np.zeros((3, 0), np.int32)  # World, member and cause; it grows by doubling.
         self._count = 0
+        self.alive = 0
+        """How many of the lives in the latest tick go on."""
 
-    def add(self, moment: Moment) -> None:
-        agents = moment.before
-        self._recent.append(
-            (moment.life * self._rows + agents["row"]) * self._columns + agents["column"]
-        )
-        self._count = max(self._count, moment.life.max(initial=-1) + 1)
+    def add(self, moment: Moment, rows: np.ndarray | slice = slice(None)) -> None:
+        life, agents, cause = moment.life[rows], moment.before[rows], moment.cause[rows]
+        self._recent.append((life * self._rows + agents["row"]) * self._columns + agents["column"])
+        self._count = max(self._count, life.max(initial=-1) + 1)
         if self._count > self._lives.shape[1]:
             self._lives = np.pad(self._lives, ((0, 0), (0, self._count)))
-        self._lives[:, moment.life] = moment.world, agents["member"], moment.cause
+        self._lives[:, life] = moment.world[rows], agents["member"], cause
+        self.alive = np.count_nonzero(cause == ALIVE)
+        if len(self._recent) == _TICKS_PER_TALLY:
+            self.tally()
 
     def tally(self) -> None:
         keys = np.concatenate([self._keys, *self._recent])
@@ -82,7 +104,7 @@ class _Footprints:
 
     def tables(self) -> tuple[Columns, Columns]:
         self.tally()
-        world, member, cause = self._lives[:, : self._count]
+        world, member, cause = self._lives[:, : self._count].copy()
         life, tile = np.divmod(self._keys, self._rows * self._columns)
         row, column = np.divmod(tile, self._columns)
         visits = {"life": life, "row": row, "column": column, "ticks": self._ticks}
