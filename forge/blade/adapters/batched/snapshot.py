@@ -12,7 +12,7 @@ import logging
 import pathlib
 import random
 import types
-from typing import Any
+from typing import Any, Generic
 
 import gymnasium
 import numpy as np
@@ -30,6 +30,8 @@ _HOW_IT_WAS_MADE |= {"_ezpickle_kwargs"}
 _STATE_OF_A_SPACE = ("_np_random", "spaces")
 _MOST_BYTES = 256 * 2**20
 _WRITTEN_IN_PYTHON = 1 << 9  # Py_TPFLAGS_HEAPTYPE. Classes of some extensions have it too.
+# These are written in C but hold no state. Generic, a base of every environment, is from 3.12 on.
+_STATELESS_BASES = (object, Generic)
 
 
 class NotExactError(Exception):
@@ -175,7 +177,8 @@ def is_plain_class(kind: type) -> bool:
         base.__flags__ & _WRITTEN_IN_PYTHON
         and not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
         and ("__dict__" in vars(base) or "__slots__" in vars(base) or base.__dictoffset__)
-        for base in kind.__mro__[:-1]
+        for base in kind.__mro__
+        if base not in _STATELESS_BASES
     )
 
 
