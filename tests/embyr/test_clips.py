@@ -4,6 +4,7 @@ import base64
 import copy
 import html
 import json
+import os
 import pickle
 import re
 import sys
@@ -107,13 +108,49 @@ def drawing(render, **attributes):
 
 
 @pytest.mark.parametrize(
+    ("shades", "dtype", "channels", "expected"),
+    [
+        ([0, 0.25, 1, 1.01], np.float32, (3,), [0, 64, 255, 255]),
+        ([0, 1, 200, 1], np.float64, (4,), [0, 1, 200, 1]),
+        ([0, 1, 0, 1], np.uint8, (1,), [0, 1, 0, 1]),
+        ([0, 1, 0, 1], bool, (), [0, 255, 0, 255]),
+    ],
+)
+def test_a_clip_has_one_scale_of_colours(run, tmp_path, shades, dtype, channels, expected):
+    env = drawing(lambda self: np.full((4, 5, *channels), shades[3 - self.left], dtype))
+    pictures = frames(forge.replay(run, out=tmp_path / "a.gif", env=env, ticks=4))
+    assert pictures.reshape(4, -1).tolist() == [[shade] * 60 for shade in expected]
+
+
+@pytest.mark.parametrize("driver", [None, "dummy"])
+def test_pygame_draws_off_screen_and_is_left_as_it_was(run, tmp_path, monkeypatch, driver):
+    import pygame
+
+    def render(self):
+        """highway-env draws nothing under the driver "dummy"."""
+        pygame.display.init()
+        return np.full((4, 4, 3), 255 * (pygame.display.get_driver() != "dummy"))
+
+    pygame.display.quit()
+    monkeypatch.delenv("SDL_VIDEODRIVER", raising=False)
+    if driver:
+        monkeypatch.setenv("SDL_VIDEODRIVER", driver)
+    before = {name: value for name, value in os.environ.items() if name.startswith("SDL")}
+    assert frames(forge.replay(run, out=tmp_path / "a.gif", env=drawing(render), ticks=2)).all()
+    assert before == {name: value for name, value in os.environ.items() if name.startswith("SDL")}
+    assert not pygame.display.get_init()
+
+
+@pytest.mark.parametrize(
     ("options", "words"),
     [
         ({"env": lambda: Noise(action=Discrete(2))}, "does not implement `render`"),
         ({"env": lambda: Bar()}, "should take `render_mode`"),
         ({"env": lambda: Bar("human")}, "sets render_mode='human'"),
         ({"env": drawing(Bar.render, metadata={"render_modes": ["ansi"]})}, "modes are ansi"),
-        ({"env": drawing(lambda self: np.ones((4, 4, 3)))}, "gave float64"),
+        ({"env": drawing(lambda self: np.ones((3, 8, 8)))}, r"float64 of shape \(3, 8, 8\)"),
+        ({"env": drawing(lambda self: np.full((4, 4, 3), np.nan))}, "values from nan"),
+        ({"env": drawing(lambda self: np.full((4, 4, 3), -1.0))}, "values from -1.0"),
         ({"env": drawing(lambda self: np.ones((4, 4 + self.left, 3), int))}, "changed in shape"),
         ({"env": drawing(lambda self: __import__("absent_painter"))}, "absent_painter"),
         ({"member": 2}, "Members are 0 to 1"),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forge.blade.adapters.camera import RGB_ARRAY, Camera, no_display
+from forge.blade.adapters.camera import RGB_ARRAY, Camera, as_bytes, no_display
 from forge.core.errors import InputError
 from forge.ethyr.torch.device import one_thread
 from forge.trinity.acting import seats
@@ -57,10 +57,10 @@ def filming(
         with Field(config, trinity, script, config.run.worlds if in_turn else 1).taken() as sword:
             camera = Camera(sword.gods[0].env, config.env.id)
             camera.picture()  # A refusal should not wait for the warmup.
-            yield Film(_frames(sword, camera, ticks, warmup), camera.frames_per_second)
+            yield Film(as_bytes(_pictures(sword, camera, ticks, warmup)), camera.frames_per_second)
 
 
-def _frames(sword: Sword, camera: Camera, ticks: int, warmup: int) -> Iterator[np.ndarray]:
+def _pictures(sword: Sword, camera: Camera, ticks: int, warmup: int) -> Iterator[np.ndarray]:
     """A world spends a tick on its reset, so the end of an episode is seen too."""
     for tick in range(warmup + ticks):
         if tick:
