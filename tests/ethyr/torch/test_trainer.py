@@ -200,6 +200,7 @@ def two_devices():
 def on_two(two_devices):
     def moved(trainer):
         trainer._parallel, two_devices._structure = two_devices, None
+        two_devices._has_warned = False
         return trainer
 
     return moved
@@ -262,12 +263,68 @@ def test_a_byte_label_is_not_taken_for_minus_100():
     assert Trainer(nn.Identity(), None, 0).test([(scores, labels)])["accuracy"] == 0.5
 
 
-def test_a_nets_own_mean_over_labels_gets_a_warning_on_several_devices(on_two, caplog):
-    trainer = on_two(Trainer(nn.CrossEntropyLoss(), None, 0))
-    trainer.forward((X, Y, None))
-    assert not caplog.text
-    trainer.forward((X, torch.cat([Y[1:], torch.tensor([-100])]), None))
-    assert "labels of -100" in caplog.text
+class OwnLoss(nn.Module):
+    def __init__(self, loss):
+        super().__init__()
+        self.body, self.loss = network(), loss
+
+    def forward(self, x, labels):
+        logits = self.body(x)
+        return {"logits": logits, "note": None, "loss": self.loss(logits, labels)}
+
+
+class TakesOwnLoss(Trainer):
+    def inputs(self, batch):
+        return batch
+
+    def compute_loss(self, batch, out):
+        return out["loss"]
+
+
+def two_terms(logits, labels):
+    loss = cross_entropy(logits, labels.clamp(min=0))
+    loss += 0.1 * logits.square().mean()
+    return 1 - (-loss) / 2
+
+
+def changed_in_place(logits, labels):
+    return logits.square().mean().sqrt_()
+
+
+CLASS_WEIGHTS = torch.tensor([0.2, 3.0])
+SPLIT_LOSSES = {
+    "ignored labels": nn.CrossEntropyLoss(label_smoothing=0.1),
+    "class weights": nn.CrossEntropyLoss(CLASS_WEIGHTS),
+    "another ignore_index": lambda z, y: nn.functional.nll_loss(
+        z, y.clamp(min=-1), ignore_index=-1
+    ),
+    "two terms": two_terms,
+}
+UNSPLIT_LOSSES = {
+    "sum": nn.CrossEntropyLoss(reduction="sum"),
+    "masked mean": lambda z, y: (z[:, 0].square() * (y >= 0)).sum() / (y >= 0).sum(),
+    "mean of some rows": lambda z, y: z[y >= 0].square().mean(),
+    "two denominators": lambda z, y: cross_entropy(z, y) + z.square().mean(),
+    "a share with no label": lambda z, y: cross_entropy(z, y, ignore_index=-100),
+    "contrastive": lambda z, y: cross_entropy(z @ z.T, torch.arange(len(z))),
+    "root": changed_in_place,
+}
+
+
+@pytest.mark.parametrize("name", SPLIT_LOSSES | UNSPLIT_LOSSES)
+def test_a_nets_own_loss_is_the_same_on_two_devices(on_two, caplog, name):
+    """The first batch has no ignored label, so that all its denominators are alike."""
+    labels = Y.clone()
+    labels[[8, 9, 10, 22]] = -100
+    if name == "a share with no label":
+        labels[8:12] = -100
+    batches = list(zip(X.split([8, 7, 9]), labels.split([8, 7, 9]), strict=True))
+    loss = (SPLIT_LOSSES | UNSPLIT_LOSSES)[name]
+    one, two = (trainer_of(OwnLoss(loss), TakesOwnLoss) for _ in range(2))
+    assert on_two(two).epoch(batches) == pytest.approx(one.epoch(batches), abs=1e-5)
+    assert two.test(batches) == pytest.approx(one.test(batches), abs=1e-5)
+    assert_same(two.net, one.net)
+    assert ("first device alone" in caplog.text) == (name in UNSPLIT_LOSSES)
 
 
 class Doubled(nn.Module):

@@ -8,26 +8,34 @@ import contextlib
 import logging
 import tempfile
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from forge.core.errors import InputError
 from forge.ethyr.torch.trainer import parametrised
-from forge.ethyr.torch.trainer.replica import NetState, Replica, tensors_in
+from forge.ethyr.torch.trainer.means import Denominators, weights_of
+from forge.ethyr.torch.trainer.replica import NetState, Replica, call, rows_in, tensors_in
 from forge.ethyr.workers import BACKENDS, Workers
 from forge.ethyr.workers.base import R
 
 logger = logging.getLogger(__name__)
 
-IGNORED_LABEL = -100  # As in torch's losses.
 _SMALLEST_SHARE = 2  # Batch normalisation cannot train on one sample.
 _JOIN_SECONDS = 60
+
+
+class _CannotJoinError(Exception):
+    """A scalar output of the whole batch cannot be worked out from those of its shares."""
+
+
+class _NoMeanError(_CannotJoinError):
+    """The scalar is not known to be a mean, so that no later batch will do better."""
 
 
 class Parallel:
@@ -41,42 +49,69 @@ class Parallel:
         self._stack = contextlib.ExitStack()
         self._structure: Any = None
         self._has_warned = False
+        self._has_scalars = False
+        self._can_split = True
         self.latest: object = None
         """The pass whose graph the replicas hold."""
         weakref.finalize(self, self._stack.close)
 
     def pays(self, inputs: Sequence[Any]) -> bool:
-        return len(self.devices) > 1 and _rows(inputs) >= _SMALLEST_SHARE * len(self.devices)
+        return len(self.devices) > 1 and rows_in(inputs) >= _SMALLEST_SHARE * len(self.devices)
 
     def run(self, net: nn.Module, method: str, inputs: Sequence[Any]) -> Any:
-        weights = [weight for weight in net.parameters() if weight.requires_grad]
-        learns = torch.is_grad_enabled() and bool(weights)
+        """What one device would give. If the shares' outputs cannot give that, one device runs."""
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(inputs)):
             raise InputError("On several devices, the inputs cannot require gradients.")
         self._prepare(net)
+        try:
+            if self._can_split:
+                return self._run_split(net, method, inputs)
+        except _CannotJoinError as error:
+            self._can_split = not isinstance(error, _NoMeanError)
+            if not self._has_warned:
+                self._has_warned = True
+                logger.warning(
+                    "The net returns a single number that %s. Such batches run on the first "
+                    "device alone, which is exact but slower. To use all the devices, return a "
+                    "row for each sample, and reduce the rows in compute_loss.",
+                    error,
+                )
+        return call(net, method, inputs)
+
+    def _run_split(self, net: nn.Module, method: str, inputs: Sequence[Any]) -> Any:
+        weights = [weight for weight in net.parameters() if weight.requires_grad]
+        learns = torch.is_grad_enabled() and bool(weights)
         state, seed = NetState.of(net, self.devices[0]), int(self._rng.integers(2**62))
-        one = _Pass(self, state, method, inputs, learns, seed)
-        leaves, tree, buffers = one.forward()
+        one = _Pass(self, state, method, inputs, learns, seed, self._has_scalars)
+        try:
+            leaves, tree, buffers = one.forward()
+        except _NoMeanError:
+            if self._has_scalars:
+                raise
+            self._check_scalars(net, method, inputs)
+            self._has_scalars = True
+            one = _Pass(self, state, method, inputs, learns, seed, find_means=True)
+            leaves, tree, buffers = one.forward()
         with torch.no_grad():
             for name, value in buffers.items():
                 net.get_buffer(name).copy_(value)
         parametrised.recompute_weights(net)
         outputs = [leaf.to(self.devices[0]) for leaf in tensors_in(leaves)]
-        self._check_means(inputs, outputs)
         joined = iter(_Joined.apply(one, outputs, *weights) if learns and outputs else outputs)
         return tree_unflatten([next(joined) if torch.is_tensor(x) else x for x in leaves], tree)
 
-    def _check_means(self, inputs: Sequence[Any], outputs: Sequence[torch.Tensor]) -> None:
-        if self._has_warned or all(output.dim() for output in outputs):
-            return
-        labels = (each for each in tensors_in(inputs) if each.dtype == torch.long)
-        if any((each == IGNORED_LABEL).any() for each in labels):
-            self._has_warned = True
-            logger.warning(
-                "The net takes labels of -100 and returns one number. The devices' numbers are "
-                "weighted by their samples, which is wrong for a mean over the labels that count. "
-                "Return the logits, and take the loss in compute_loss."
-            )
+    def _check_scalars(self, net: nn.Module, method: str, inputs: Sequence[Any]) -> None:
+        """A mean may be of terms that mix the samples, as a contrastive loss is. Only a trial on
+        the whole batch shows that. Evaluation mode keeps dropout and batch statistics out of it."""
+        with _evaluating(net, self.devices[0]):
+            state = NetState.of(net, self.devices[0])
+            joined, _, _ = _Pass(self, state, method, inputs, False, 0, find_means=True).forward()
+            whole, again = (tree_leaves(call(net, method, inputs)) for _ in range(2))
+        types = [state.autocast or torch.float32, *(each.dtype for each in tensors_in(joined))]
+        rtol = max(1e-4, *(2 * torch.finfo(t).eps for t in types if t.is_floating_point))
+        repeats = _same_scalars(whole, again, 0)  # A net that samples cannot be compared.
+        if repeats and not _same_scalars(whole, joined, rtol):
+            raise _NoMeanError("depends on which samples are in a batch together")
 
     def _prepare(self, net: nn.Module) -> None:
         """Replicas are made anew when the net is not what DistributedDataParallel has wrapped."""
@@ -99,6 +134,7 @@ class Parallel:
             with parametrised.picklable(on_host):
                 self.call(Replica.adopt, on_host, seconds=max(self._timeout, _JOIN_SECONDS))
             self._structure, self.latest = structure, None
+            self._has_scalars, self._can_split = False, True
 
     def call(self, method: Callable[..., R], *args: Any, seconds: float | None = None) -> list[R]:
         """The first error ends all the processes, as the others may be waiting for that rank."""
@@ -126,13 +162,16 @@ class _Pass:
         inputs: Sequence[Any],
         learns: bool,
         seed: int,
+        find_means: bool,
     ) -> None:
-        self._rows, count = _rows(inputs), len(parallel.devices)
+        self._rows, count = rows_in(inputs), len(parallel.devices)
         self._sizes = [len(share) for share in np.array_split(range(self._rows), count)]
         shares = [
             tree_map_only(torch.Tensor, partial(self._share, r), inputs) for r in range(count)
         ]
-        self._parallel, self._message = parallel, (state, method, shares, learns, seed)
+        self._parallel, self._message = parallel, (state, method, shares, learns, seed, find_means)
+        self._weights: list[list[float] | None] = []
+        """For each tensor of the output that is a scalar, how much each device's counts."""
         self._ticket = object()
 
     def _share(self, rank: int, tensor: torch.Tensor) -> torch.Tensor:
@@ -143,24 +182,31 @@ class _Pass:
         """The joined output as leaves and their tree, and the buffers that have changed."""
         replies = self._parallel.call(Replica.forward, *self._message)
         self._parallel.latest = self._ticket
-        leaves, trees = zip(*(tree_flatten(out) for out, _ in replies), strict=True)
+        leaves, trees = zip(*(tree_flatten(reply.out) for reply in replies), strict=True)
         if any(tree != trees[0] for tree in trees):
             raise InputError("The devices' outputs differ in structure, and cannot be joined.")
-        return [self._join(parts) for parts in zip(*leaves, strict=True)], trees[0], replies[0][1]
+        joined, self._weights = [], []
+        for index, parts in enumerate(zip(*leaves, strict=True)):
+            if _is_scalar(parts[0]):  # Such as a loss.
+                weights = _weights([reply.denominators[index] for reply in replies])
+                joined.append(sum(p * weight for p, weight in zip(parts, weights, strict=True)))
+                self._weights.append(weights)
+            else:
+                joined.append(self._join(parts))
+                self._weights += [None] * torch.is_tensor(parts[0])
+        return joined, trees[0], replies[0].buffers
 
     def _join(self, parts: Sequence[Any]) -> Any:
         if parts[0] is None or isinstance(parts[0], str):
             return parts[0]
-        if not isinstance(parts[0], torch.Tensor | int | float):
+        if not isinstance(parts[0], torch.Tensor):
             raise InputError(
                 "On several devices, an output is tensors in tuples, lists and dicts, not "
                 f"{type(parts[0]).__name__}."
             )
-        if not np.ndim(parts[0]):  # Such as a loss.
-            return sum(p * (size / self._rows) for p, size in zip(parts, self._sizes, strict=True))
         if [len(part) for part in parts] != self._sizes:
             raise InputError(
-                "On several devices, an output needs a row for each sample, or is one mean. This "
+                "On several devices, an output needs a row for each sample, or is one number. This "
                 f"one has shape {tuple(np.shape(parts[0]))} for {self._sizes[0]} samples."
             )
         return torch.cat(list(parts))
@@ -170,11 +216,13 @@ class _Pass:
             self.forward()
         self._parallel.latest = None
 
-        def share(rank: int, grad: torch.Tensor) -> torch.Tensor:
-            return self._share(rank, grad if grad.dim() else grad * self._sizes[rank] / self._rows)
+        def share(rank: int, grad: torch.Tensor | None, weights: list[float] | None) -> Any:
+            if grad is None:
+                return None
+            return self._share(rank, grad if weights is None else grad * weights[rank])
 
-        ranks = range(len(self._sizes))
-        shares = [[None if grad is None else share(r, grad) for grad in grads] for r in ranks]
+        pairs = list(zip(grads, self._weights, strict=True))
+        shares = [[share(rank, *pair) for pair in pairs] for rank in range(len(self._sizes))]
         home = self._parallel.devices[0]
         return [
             g if g is None else g.to(home) for g in self._parallel.call(Replica.backward, shares)[0]
@@ -196,5 +244,35 @@ class _Joined(torch.autograd.Function):
         return None, None, *ctx.one.backward(grads)
 
 
-def _rows(inputs: Sequence[Any]) -> int:
-    return next((len(tensor) for tensor in tensors_in(inputs) if tensor.dim()), 0)
+def _weights(shares: Sequence[Denominators | None]) -> list[float]:
+    if not all(shares):
+        raise _NoMeanError("is not a plain mean")
+    if (weights := weights_of([share for share in shares if share])) is None:
+        raise _CannotJoinError("is a mean whose denominator the devices cannot share out")
+    return weights
+
+
+def _is_scalar(leaf: Any) -> bool:
+    return isinstance(leaf, torch.Tensor | int | float) and not np.ndim(leaf)
+
+
+@contextlib.contextmanager
+def _evaluating(net: nn.Module, device: torch.device) -> Iterator[None]:
+    """Leaves the net's modes and the caller's random generators as they were."""
+    modes = {part: part.training for part in net.modules()}
+    with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+        try:
+            net.eval()
+            yield
+        finally:
+            for part, mode in modes.items():
+                part.training = mode
+            torch.clear_autocast_cache()  # The casts that were made here have no gradient.
+
+
+def _same_scalars(leaves: Sequence[Any], others: Sequence[Any], rtol: float) -> bool:
+    return all(
+        np.isclose(float(one), float(other), rtol, rtol / 10, equal_nan=True)
+        for one, other in zip(leaves, others, strict=True)
+        if _is_scalar(one)
+    )

@@ -1,5 +1,6 @@
 """One rank of a `Trainer`'s DistributedDataParallel, in a process of its own."""
 
+import contextlib
 import datetime
 import os
 import sys
@@ -10,6 +11,8 @@ import torch
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from forge.ethyr.torch.trainer.means import Denominators, Means
 
 
 class NetState(NamedTuple):
@@ -42,6 +45,16 @@ class NetState(NamedTuple):
             tensor.copy_(self.tensors[name])
         for name, part in net.named_modules():
             vars(part).update(self.attributes[name])
+
+
+class Reply(NamedTuple):
+    """What a replica's pass over its share gives."""
+
+    out: Any
+    denominators: list[Denominators | None]
+    """For each leaf of `out`. They are None unless it is a mean, and means were looked for."""
+    buffers: dict[str, torch.Tensor]
+    """From rank 0, the buffers that have changed."""
 
 
 def call(net: nn.Module, method: str, inputs: Sequence[Any]) -> Any:
@@ -89,20 +102,29 @@ class Replica:
             self._wrapped = DistributedDataParallel(self._plain, find_unused_parameters=True)  # type: ignore[assignment]
 
     def forward(
-        self, state: NetState, method: str, shares: Sequence[Any], learns: bool, seed: int
-    ) -> tuple[Any, dict[str, torch.Tensor]]:
-        """The output for this rank's share, and from rank 0 the buffers that have changed."""
+        self,
+        state: NetState,
+        method: str,
+        shares: Sequence[Any],
+        learns: bool,
+        seed: int,
+        find_means: bool,
+    ) -> Reply:
         state.give_to(self._net)
         torch.manual_seed(seed + self._rank)
         inputs = tree_map_only(torch.Tensor, lambda t: t.to(self._device), shares[self._rank])
         autocast = torch.autocast(self._device.type, state.autocast, state.autocast is not None)
-        with torch.set_grad_enabled(learns), autocast:
+        means = Means(rows_in(inputs))
+        watching = means if find_means else contextlib.nullcontext()  # It slows each operation.
+        with torch.set_grad_enabled(learns), autocast, watching:
             self._outputs = (self._wrapped if learns else self._plain)(method, inputs)
         buffers = {
             name: buffer.cpu() for name, buffer in self._net.named_buffers() if not self._rank
         }
         changed = {k: v for k, v in buffers.items() if not torch.equal(v, state.tensors[k].cpu())}
-        return tree_map_only(torch.Tensor, _on_host, self._plain.out), changed
+        out = self._plain.out
+        denominators = [means.denominators(leaf) for leaf in tree_leaves(out)]
+        return Reply(tree_map_only(torch.Tensor, _on_host, out), denominators, changed)
 
     def backward(self, shares: Sequence[Sequence[Any]]) -> list[torch.Tensor | None]:
         """From the gradients of the outputs to those of the weights, which rank 0 returns."""
@@ -121,6 +143,10 @@ class Replica:
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def rows_in(inputs: Sequence[Any]) -> int:
+    return next((len(tensor) for tensor in tensors_in(inputs) if tensor.dim()), 0)
 
 
 def _tensors(net: nn.Module) -> dict[str, torch.Tensor]:

@@ -17,10 +17,12 @@ from forge.core.errors import InputError
 from forge.core.settings import to_number
 from forge.ethyr.torch import device
 from forge.ethyr.torch.server.gradients import NonFiniteError
-from forge.ethyr.torch.trainer.parallel import IGNORED_LABEL, Parallel
+from forge.ethyr.torch.trainer.parallel import Parallel
 from forge.ethyr.torch.trainer.replica import call
 
 Metrics = dict[str, float]
+
+IGNORED_LABEL = -100  # As in torch's losses.
 
 
 class _Labelled(NamedTuple):
