@@ -569,15 +569,48 @@ def test_a_state_that_would_be_lost_is_refused(updater, kind, width, words):
     assert inline(work, 1) == [0.25]
 
 
-def test_settings_alone_leave_the_state_and_a_copy_says_that_it_has_none(caplog):
+def test_settings_alone_leave_the_state():
     def work(worker):
         net = scalar()
         step(net, optimizer := ServerOptimizer(net.parameters(), "momentum", lr=1, mom=0.5))
-        optimizer.load_state_dict(copy.deepcopy(optimizer).state_dict())
+        optimizer.load_state_dict(torch.optim.SGD(net.parameters(), 1, 0.5).state_dict())
         step(net, optimizer)
         return net.weight.item()
 
-    assert inline(work, 1) == [-2.5] and "has no state" in caplog.text
+    assert inline(work, 1) == [-2.5]
+
+
+def velocity(optimizer):
+    return optimizer.state_dict()["state"][0]["momentum_buffer"].item()
+
+
+def test_a_copied_or_returned_optimiser_keeps_its_state():
+    def work(worker):
+        net = scalar()
+        step(net, optimizer := ServerOptimizer(net.parameters(), "momentum", lr=1, mom=0.5))
+        twin = copy.deepcopy(optimizer)
+        step(net, optimizer)
+        return twin, optimizer
+
+    for optimizers in inline(work):
+        assert list(map(velocity, optimizers)) == [1, 1.5]
+        assert list(map(velocity, pickle.loads(pickle.dumps(optimizers)))) == [1, 1.5]
+
+
+def test_the_state_can_be_saved_after_another_worker_has_failed(tmp_path):
+    def work(worker):
+        net = scalar()
+        step(net, optimizer := ServerOptimizer(net.parameters(), "momentum", lr=1, mom=0.5))
+        if worker.index:
+            raise KeyError("broken")
+        try:
+            step(net, optimizer)
+        finally:
+            (tmp_path / "velocity").write_text(str(velocity(optimizer)))
+
+    with pytest.raises(KeyError, match="broken"):
+        inline(work)
+    assert (tmp_path / "velocity").read_text() == "1.0"
 
 
 @pytest.mark.parametrize("staleness", [0, None])
@@ -604,10 +637,8 @@ def test_what_is_loaded_into_a_synced_model_holds(options, workers, writers, sta
         torch.testing.assert_close(state, saved.state_dict(), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize(("staleness", "trained", "merged"), [(0, 6.5, 8), (None, 8, 11)])
-def test_training_after_a_load_and_loads_that_differ_are_changes(
-    staleness, trained, merged, caplog
-):
+@pytest.mark.parametrize(("staleness", "trained", "merged"), [(0, 6.5, {8}), (None, 8, {9, 10})])
+def test_loads_that_differ_give_their_mean_or_the_later_one(staleness, trained, merged):
     def work(worker):
         model = SyncedModel(scalar())
 
@@ -629,8 +660,36 @@ def test_training_after_a_load_and_loads_that_differ_are_changes(
         model.pull()
         return first, second, synced()
 
-    assert inline(work, staleness=staleness) == [(trained, merged, merged)] * 2
-    assert ("loaded different values" in caplog.text) == (staleness is None)
+    (first, second, third), other = inline(work, staleness=staleness)
+    assert first == trained and second == third and second in merged
+    assert other == (first, second, third)
+
+
+@pytest.mark.parametrize("options", [{"reduce": "sum"}, {"updater": "adam"}])
+def test_loads_that_differ_are_refused_where_they_cannot_be_averaged(options):
+    def work(worker):
+        model = SyncedModel(scalar(), **options)
+        load(model, 5.0 + worker.index)
+        with pytest.raises(InputError, match="different values"):
+            model.sync()
+        model.pull()
+        return model.weight.item()
+
+    assert inline(work) == [0, 0]
+
+
+def test_a_late_load_is_not_added_to_an_earlier_one():
+    def work(worker):
+        model = SyncedModel(scalar())
+        for turn in range(2):
+            if turn == worker.index:
+                load(model, 5.0 + turn)
+                model.sync()
+            worker.barrier()
+        model.pull()
+        return model.weight.item()
+
+    assert inline(work) == [6, 6]
 
 
 def test_loading_back_what_was_pulled_undoes_no_other_workers_change():

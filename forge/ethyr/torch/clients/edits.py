@@ -5,8 +5,7 @@ updater.
 """
 
 import copy
-import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -17,35 +16,28 @@ from forge.ethyr.torch.server.server import ParameterServer
 from forge.ethyr.torch.server.table import Table
 from forge.ethyr.torch.server.updaters import Push
 
-logger = logging.getLogger(__name__)
-
 _ROUNDING = 16  # Units in the last place by which machines may differ over the same edit.
 
 
 class Edits:
     """The server's side, for one launch. `edits` are by worker, and are those of one round."""
 
-    def __init__(self, server: ParameterServer, synchronous: bool) -> None:
-        self._server, self._synchronous = server, synchronous
+    def __init__(self, server: ParameterServer) -> None:
+        self._server = server
         self._editors: dict[str, _Editor] = {}
-        self._has_warned = False
 
     def clash(self, name: str, edits: Mapping[int, Edit]) -> bool:
-        """Whether they differ, and cannot go on as deltas."""
-        strict = {worker: edit for worker, edit in edits.items() if edit.then is None}
-        return len(strict) > 1 and not self._editor(name).agree(strict)
+        """Whether they differ, and the table has no way to combine them."""
+        return not self._averages(name, edits) and _differ(list(edits.values()))
 
     def apply(self, name: str, edits: Mapping[int, Edit], pushes: list[Push]) -> list[Push]:
         """Returns what is left of the round's pushes."""
         if not any(edit.where.any() or edit.state is not None for edit in edits.values()):
             return pushes
-        editor = self._editor(name)
-        rests = {worker: edit.then for worker, edit in edits.items() if edit.then is not None}
-        if rests and not editor.agree(edits):
-            editor.pass_over(edits)
-            self._warn_unless_mean(name)
+        if self._averages(name, edits) and _differ(list(edits.values())):
             return pushes
-        editor.apply(edits)
+        self._editor(name).apply(edits)
+        rests = {worker: edit.then for worker, edit in edits.items() if edit.then is not None}
         return [
             self._server.checked(name, push.worker, *rests[push.worker])
             if push.worker in rests
@@ -73,15 +65,12 @@ class Edits:
             self._editors[name] = _Editor(self._server[name])
         return self._editors[name]
 
-    def _warn_unless_mean(self, name: str) -> None:
+    def _averages(self, name: str, edits: Mapping[int, Edit]) -> bool:
+        """Whether the workers' whole pushes give the mean of their values, as in federated
+        averaging. A sum or another updater would give values that no worker meant."""
         *_, updater, reduce = self._server[name].layout
-        if (self._synchronous, updater, reduce) != (True, "add", "mean") and not self._has_warned:
-            self._has_warned = True
-            logger.warning(
-                "Workers loaded different values into %r. Each counts as that worker's change, so "
-                "the result is neither one of them nor their mean.",
-                name,
-            )
+        in_pushes = all(edit.then is not None for edit in edits.values())
+        return in_pushes and (updater, reduce) == ("add", "mean")
 
 
 class _Editor:
@@ -94,20 +83,6 @@ class _Editor:
         """For each element, the table's version after the edit that wrote `_latest`."""
         self._state: State = {}
         self._state_version = 0
-
-    def agree(self, edits: Mapping[int, Edit]) -> bool:
-        """Whether the edits of one round can all hold."""
-        merged, taken = self._latest, torch.zeros_like(self._latest, dtype=torch.bool)
-        for edit in edits.values():
-            is_load = edit.then is not None
-            if is_load and (self._unseen(edit) & ~self._repeated(edit)).any():
-                return False
-            claimed = edit.where | is_load
-            if (taken & claimed & ~_alike(edit, merged)).any():
-                return False
-            merged, taken = edit.weights.where(claimed, merged), taken | claimed
-        states = [edit.state for edit in edits.values() if edit.state is not None]
-        return all(_equal(state, states[0]) for state in states)
 
     def apply(self, edits: Mapping[int, Edit]) -> None:
         """Where they differ by rounding, the lowest-numbered worker's holds."""
@@ -123,22 +98,27 @@ class _Editor:
                 table.updater.relearn(edit.state)
                 self._state, self._state_version = edit.state, table.version
 
-    def pass_over(self, edits: Mapping[int, Edit]) -> None:
-        """Note loads that go on as deltas, so that the next one can tell that it has company."""
-        for _, edit in sorted(edits.items()):
-            self.table.version += 1
-            self._record(edit, edit.where)
-
     def _record(self, edit: Edit, where: torch.Tensor) -> None:
         self._latest = edit.weights.where(where, self._latest)
         self._versions[where] = self.table.version
 
-    def _unseen(self, edit: Edit) -> torch.Tensor:
-        return self._versions > edit.seen
-
     def _repeated(self, edit: Edit) -> torch.Tensor:
         """Where another worker has made this edit already. Making it again would undo steps."""
-        return self._unseen(edit) & _alike(edit, self._latest)
+        return (self._versions > edit.seen) & _alike(edit, self._latest)
+
+
+def _differ(edits: Sequence[Edit]) -> bool:
+    """Whether the edits of one round cannot all hold."""
+    if len(edits) < 2:
+        return False
+    merged, taken = edits[0].weights, torch.zeros_like(edits[0].where)
+    for edit in edits:
+        claimed = edit.where | (edit.then is not None)  # A load is of the whole table.
+        if (taken & claimed & ~_alike(edit, merged)).any():
+            return True
+        merged, taken = edit.weights.where(claimed, merged), taken | claimed
+    states = [edit.state for edit in edits if edit.state is not None]
+    return not all(_equal(state, states[0]) for state in states)
 
 
 def _alike(edit: Edit, other: torch.Tensor) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """ServerOptimizer: a torch optimiser whose steps are taken on the server."""
 
 import logging
-import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,7 +16,6 @@ from forge.ethyr.torch.optim import State
 from forge.ethyr.torch.server import values
 from forge.ethyr.torch.server.gradients import NonFiniteError
 from forge.ethyr.torch.server.updaters import UPDATERS, Settings, updater_named
-from forge.ethyr.workers import WorkerLostError
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +34,7 @@ class ServerOptimizer(torch.optim.Optimizer):
     Weights and state that are loaded or edited here go with the next step, and are set before it.
     """
 
-    _local_copy: LocalCopy | None = None  # A copy or a pickle has none.
+    _local_copy: LocalCopy | None = None  # None in a copy or a pickle, and after the launch.
 
     def __init__(
         self,
@@ -57,7 +56,7 @@ class ServerOptimizer(torch.optim.Optimizer):
         self._group_keys = _GROUP_KEYS.get(updater, {})
         defaults = self._in_torch_terms(self._kind.defaults) | self._checked(settings)
         super().__init__(params, defaults)
-        worker._unsent.append(weakref.WeakMethod(self._edits))
+        worker._optimizers.add(self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Every worker calls this, and worker 0's values start the new parameters."""
@@ -115,18 +114,18 @@ class ServerOptimizer(torch.optim.Optimizer):
             )
 
     def state_dict(self) -> dict[str, Any]:
-        """As torch's, with the state that the server has now."""
-        learned = self._learned()
-        if learned is None:
-            logger.warning("This ServerOptimizer has no connection: its state_dict has no state.")
-            return super().state_dict()
-        for name, state in learned.items():
-            if state:
-                self.state[self._tables[name]] = states.for_torch(state, self._tables[name])
+        """As torch's, with the state that the server has now.
+
+        A copy has the state from when it was made, and after the launch it is the last state.
+        """
+        held, self.state = self.state, self._fetched_state()
         try:
             return super().state_dict() | {"updater": self._updater}
         finally:
-            self.state.clear()
+            self.state = held
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"state": self._fetched_state(), "_updater": self._updater}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes its own, or that of torch's `SGD` or `Adam` with the matching updater."""
@@ -153,15 +152,19 @@ class ServerOptimizer(torch.optim.Optimizer):
             if group.get(key):
                 raise InputError(f"The state has {key}={group[key]}, which {self._updater} lacks.")
 
-    def _learned(self) -> dict[str, State] | None:
-        if self._local_copy is None:
-            return None
-        if not self._kind.remembers:
-            return {}
-        try:
-            return self._local_copy.worker._ask(Recall(list(self._tables))) | self._loaded
-        except WorkerLostError:  # A last checkpoint of the weights must still be possible.
-            return None
+    def _fetched_state(self) -> defaultdict[torch.Tensor, Any]:
+        """What torch's own optimisers hold in `state`."""
+        if self._local_copy is None or not self._kind.remembers:
+            return self.state
+        learned = self._local_copy.worker._ask(Recall(list(self._tables))) | self._loaded
+        fetched: defaultdict[torch.Tensor, Any] = defaultdict(dict)
+        for name, weight in self._tables.items():
+            if learned[name]:
+                fetched[weight] = states.for_torch(learned[name], weight)
+        return fetched
+
+    def _disconnect(self) -> None:
+        self.state, self._local_copy = self._fetched_state(), None
 
     def _edits(self) -> dict[str, Edit]:
         local_copy, edits = self._connected(), {}
@@ -175,7 +178,9 @@ class ServerOptimizer(torch.optim.Optimizer):
 
     def _connected(self) -> LocalCopy:
         if self._local_copy is None:
-            raise InputError("This ServerOptimizer is a copy, and has no connection.")
+            raise InputError(
+                "This ServerOptimizer has no connection: it is a copy, or its launch has ended."
+            )
         return self._local_copy
 
     def _checked(self, given: Mapping[str, Any], base: Settings | None = None) -> Settings:

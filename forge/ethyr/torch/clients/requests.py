@@ -39,7 +39,7 @@ class Edit(NamedTuple):
     """The updater's, if that was loaded."""
     then: Offer | None = None
     """For a client whose push includes the edit: what has changed since. Should the workers'
-    edits differ, their whole pushes are taken in place of a refusal."""
+    edits differ, a table that averages takes their whole pushes in place of a refusal."""
 
 
 class Create(NamedTuple):

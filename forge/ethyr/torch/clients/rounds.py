@@ -44,13 +44,13 @@ class Rounds:
         self._server, self._staleness, self._timeout = server, staleness, timeout
         self.running = set(range(workers))
         self.failure: Exception | None = None
-        """Once set, every request is refused."""
+        """Once set, every request is refused, except for the updaters' state."""
         self._active = set(self.running)
         self._waits: dict[int, _Wait] = {}
         self._answers: dict[int, Answer] = {}
         self._clocks: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self._pending: dict[str, dict[int, Push]] = {}
-        self._edits = Edits(server, synchronous=staleness == 0)
+        self._edits = Edits(server)
         self._refusals: dict[int, ForgeError] = {}
         """Of rounds that failed, for the workers that took part and have yet to be told."""
         self._sets: dict[str, tuple[int, frozenset[str]]] = {}
@@ -83,8 +83,11 @@ class Rounds:
         while not self.failure and (self._close_rounds() | self._serve() or self._meet()):
             pass
         self.failure = self.failure or self._stalemate()
-        for worker in list(self._waits) if self.failure else ():
-            self._answer(worker, error=WorkerLostError(_cause(self.failure)))
+        for worker, wait in list(self._waits.items()) if self.failure else ():
+            if isinstance(wait.request, Recall):  # The worker may be saving a last checkpoint.
+                self._answer(worker, self._result(worker, wait.request))
+            else:
+                self._answer(worker, error=WorkerLostError(_cause(self.failure)))
         answers, self._answers = self._answers, {}
         return dict(sorted(answers.items()))
 

@@ -60,6 +60,7 @@ class Runner:
             np.random.seed(self._seed)
             random.seed(self._seed)
             said = Finished(self._function(self._worker))
+            self._worker._finish()
         except Exception as error:
             said = error
         except BaseException as error:  # Such as `sys.exit`, which would end the thread in silence.

@@ -4,7 +4,7 @@ import contextvars
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
@@ -27,6 +27,9 @@ from forge.ethyr.torch.server.server import as_path, check_name, initial_value, 
 from forge.ethyr.torch.server.table import Layout
 from forge.ethyr.torch.server.updaters import Kind, Settings, updater_named
 
+if TYPE_CHECKING:
+    from forge.ethyr.torch.clients.optimizer import ServerOptimizer
+
 CURRENT: contextvars.ContextVar["Worker"] = contextvars.ContextVar("worker")
 
 
@@ -42,8 +45,7 @@ class Worker:
         """The updater of each table that this worker created, and the settings that it gave."""
         self._loose: Any = None
         """The local copy of what `shared_tensor` has shared."""
-        self._unsent: list[weakref.WeakMethod[Callable[[], dict[str, Edit]]]] = []
-        """Each gives the edits that a `ServerOptimizer` has yet to send."""
+        self._optimizers: weakref.WeakSet[ServerOptimizer] = weakref.WeakSet()
 
     def create(
         self,
@@ -81,9 +83,8 @@ class Worker:
     def save(self, path: PathLike) -> None:
         """Write every table, with this worker's pushes and edits, on the server's machine."""
         edits: dict[str, Edit] = {}
-        for reference in self._unsent:
-            if unsent := reference():
-                edits |= unsent()
+        for optimizer in self._optimizers:
+            edits |= optimizer._edits()
         self._ask(Save(as_path(path), edits))
 
     def load(self, path: PathLike) -> None:
@@ -92,6 +93,11 @@ class Worker:
 
     def __reduce__(self) -> NoReturn:
         raise InputError("A Worker is a connection, and cannot be copied or pickled.")
+
+    def _finish(self) -> None:
+        """The worker's function has returned, and may have returned an optimiser."""
+        for optimizer in list(self._optimizers):
+            optimizer._disconnect()
 
     def _offer(self, name: str, kind: Kind, given: Any, overrides: Settings) -> None:
         check_name(name)
