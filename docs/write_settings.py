@@ -1,5 +1,7 @@
 """Prints `settings.md` from the config's own fields: python docs/write_settings.py"""
 
+# ruff: noqa: E501 (A row of a Markdown table cannot be broken.)
+
 import dataclasses
 import json
 from typing import Any
@@ -15,6 +17,25 @@ the same as there. `combat` is `forage` with `world.combat`, 256 worlds and an `
 The section `own` is for [your algorithm's settings](own-algorithms.md#settings-of-your-own), and
 `species` for [those of one species](species.md#settings).
 `docs/write_settings.py` writes this page.
+
+No run reads every setting. If you give one that nothing in your run reads, the run says so as it
+starts, with the reason:
+
+```
+es.sigma does nothing, as cmaes never reads it.
+```
+
+| Where | A setting that nothing reads |
+|---|---|
+| `train`, `resume`, `optimise`, `Evaluator`, `eval`, `replay`, `survey` | Is named, if you gave it. The settings of a recipe or of a stored run are not |
+| A sweep | Cannot be varied, unless some run of the sweep reads it |
+| A run of species | Is named if no species reads it |
+| A callback's `set`, a schedule, a tournament | Is refused |
+
+A setting is also refused where the run would be another experiment without it: a rule of the
+survival world in another environment, shaping where nobody attacks, or opponents with no share.
+Your own algorithm, `Pantheon`, `God` or `Sword` may read any setting, so with one of them nothing
+is named. The exception is a learner's setting, such as `algo.clip`, with a `Search`.
 """
 
 

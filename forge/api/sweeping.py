@@ -64,8 +64,9 @@ def sweep(
     axes = _axes(vary, seeds)
 
     from forge.trinity.config import NAMED_BY
-    from forge.trinity.sweeps import grid
+    from forge.trinity.sweeps import effects, grid
     from forge.trinity.sweeps.runner import train_all
+    from forge.trinity.trinity import checked
 
     derive, fixed = (settings, {}) if callable(settings) else (None, settings or {})
     limits = {"run.updates": updates, "run.steps": steps, "run.seconds": seconds}
@@ -100,6 +101,7 @@ def sweep(
     for index, point in enumerate(points):
         config = with_defaults(point.config, recipe, [*given, *axes, *point.derived])
         points[index] = point._replace(config=config)
+    points = effects.checked(points, list(axes), checked(trinity))
     outcomes = train_all(folder, points, trinity, as_list(callbacks), jobs, tell)
     runs = [
         {

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from forge.api import species
 from forge.api.arguments import Assign, BySpecies, OwnCode, with_given
+from forge.core.compare import same
 from forge.core.errors import InputError
 from forge.core.files import Anchored, PathLike
 from forge.core.settings import flatten, spelling
@@ -82,7 +83,6 @@ def train(
     In a run of species, `network`, `loss` and `algo` may map a species' name to its own.
     """
     from forge.trinity import Config, load_config
-    from forge.trinity.population.hyperparameters import warn_of_overruled
     from forge.trinity.runs.folder import open_config
     from forge.trinity.smith import Native
     from forge.trinity.species.settings import settled
@@ -114,7 +114,6 @@ def train(
     if origins or config.env.assign == "species":
         raise InputError(f"A run from {start} has species if that has, and else none.")
     config = origin.start(config) if origin else with_defaults(config, recipe, given)
-    warn_of_overruled(config, settings or {})
     return _run(Native(in_folder(config, run, recipe), None, trinity, callbacks), progress)
 
 
@@ -147,7 +146,6 @@ def resume(
     run holds no code: give it your own `env`, `network`, `assign`, `algo`, `trinity` and
     `callbacks` again. `settings` changes settings for the rest of the run, and is logged.
     """
-    from forge.trinity.population.hyperparameters import warn_of_overruled
     from forge.trinity.runs.amendment import Amendment
     from forge.trinity.runs.folder import open_config
     from forge.trinity.runs.resume import without_outdated_settings
@@ -167,7 +165,6 @@ def resume(
     config = changed(without_outdated_settings(stored, changed(stored)))
     by_species = species.amendments(stored, config, settings or {})
     amendment = Amendment() if by_species else Amendment.of(stored, config, settings or {})
-    warn_of_overruled(config, settings or {})
     options = {"workers": workers, "backend": backend, "device": device}
     options["ray_address"] = ray_address
     config = with_given(config, {"LOAD": True, "BEST": best, "run": options})
@@ -225,7 +222,14 @@ def with_defaults(config: Config, recipe: PathLike | Config | None, given: list[
     if isinstance(recipe, Config):
         return config
     in_file = [] if recipe is None else settings_without_recipe(recipe)
-    return config if in_file is None else suited(config, [*given, *in_file])
+    if in_file is None:
+        return config
+    # The number of weights decides the population, and a search has no central critic.
+    critic = {"network.central_critic": config.network.central_critic}
+    bare = (
+        config if config.code.weights is not None else config.updated(dict.fromkeys(critic, False))
+    )
+    return suited(bare, [*given, *in_file]).updated(critic).as_preset(config.given)
 
 
 def in_folder(config: Config, run: PathLike | None, recipe: PathLike | Config | None) -> Config:
@@ -252,14 +256,25 @@ def _origin(
         raise InputError("Give start= or weights=, not both.")
     origin = Origin(start, best)
     if origin.classes and trinity is None:
+        origin.check_needs_no_sword()  # The other classes shaped its training, not its policy.
         used = " and ".join(origin.classes.values())
         logger.warning("%s was trained with your own %s, which this run lacks.", start, used)
     return origin
 
 
 def _species_runner(config: Config, trinity: Trinity | None, callbacks: Callbacks) -> SpeciesRunner:
+    from forge.trinity import algorithms
     from forge.trinity.species.runner import SpeciesRunner
+    from forge.trinity.species.settings import names_in, of_species
 
+    # What a species' algorithm derives from the given settings is stored for the whole run, as
+    # each resume makes the species' configs from that one.
+    with contextlib.suppress(InputError):  # The runner will say which species it is of.
+        for name in names_in(config):
+            own = of_species(config, name)
+            before, after = own.flat(), algorithms.find(own).adapted(own).flat()
+            derived = {key: value for key, value in after.items() if not same(value, before[key])}
+            config = config.adjusted({"species": {name: derived}})
     return SpeciesRunner(config, trinity, callbacks)
 
 

@@ -157,7 +157,7 @@ def test_the_survival_worlds_rules_change_from_the_next_update(tmp_path):
     [
         (Paid, {}, "env.kwargs.size", 2, "other spaces"),
         (Paid, {}, "env.kwargs.pya", 2, "pya"),
-        (Paid, {}, "env.kwargs.pay", object(), "must be a number"),
+        (Paid, {}, "env.kwargs.pay", object(), "cannot be stored"),
         (Paid, {}, "world.regrowth", 0.1, "are in env.kwargs"),
         ("gym:CartPole-v1", {}, "env.kwargs.sutton_barto_reward", True, "env.vector=false"),
         (Paid, {"algo.name": "pg"}, "algo.clip", 0.1, "pg never reads it"),

@@ -1,7 +1,5 @@
 """Each algorithm is one short loop over the server and the workers."""
 
-import logging
-
 from forge.core.errors import InputError
 from forge.core.imports import name_of
 from forge.core.signatures import check_method
@@ -33,8 +31,6 @@ __all__ = [
     "find",
     "with_own_settings",
 ]
-
-logger = logging.getLogger(__name__)
 
 _BUILT_IN: dict[str, type[Algorithm]] = {
     **LEARNERS,
@@ -78,6 +74,4 @@ def find(config: Config) -> type[Algorithm]:
     calls = _CALLS | (_SEARCH_CALLS if issubclass(found, Search) else {})
     for method, arguments in calls.items():
         check_method(found, method, arguments, f"The algo {config.algo.name}")
-    if config.archive.measures and found in _BUILT_IN.values() and not issubclass(found, Search):
-        logger.warning("%s is no search, so it adds nothing to the archive.", config.algo.name)
     return found

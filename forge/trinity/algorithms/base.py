@@ -1,7 +1,7 @@
 """What the runner needs from an algorithm, and what every algorithm may use."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,10 @@ from forge.ethyr.torch.rl.learner import LearningSettings
 from forge.ethyr.torch.server.compiled import mean_of
 from forge.ethyr.workers import Workers
 from forge.trinity.acting import common_seeds, seats
+from forge.trinity.algorithms import uses
 from forge.trinity.algorithms.settings import settings_of
+from forge.trinity.config import Config
+from forge.trinity.config.uses import Reads, Use
 from forge.trinity.god import God
 from forge.trinity.pantheon import Model, Pantheon
 from forge.trinity.recipes import RECIPES, load_config
@@ -61,6 +64,16 @@ class Algorithm(ABC):
                 "select the easier team. Use env.assign=species, or turn."
             )
         common_seeds.check(task)
+
+    @classmethod
+    def settings_read(cls, task: Task) -> Iterator[Use]:
+        """What it reads besides its own section. By default, all that any algorithm reads."""
+        yield Reads(f"{uses.FOR_LEARNERS} algo.* optim.* schedule.* shaping.* archive.*")
+
+    @classmethod
+    def adapted(cls, config: Config) -> Config:
+        """`config`, where a setting that the user gave implies some of the algorithm's own."""
+        return config
 
     @abstractmethod
     def update(self) -> None:
@@ -163,6 +176,10 @@ class Watch(Algorithm):
     """Plays without learning."""
 
     allows_staleness = True
+
+    @classmethod
+    def settings_read(cls, task: Task) -> Iterator[Use]:
+        yield Reads("algo.horizon")
 
     def update(self) -> None:
         self.collect(None)

@@ -1,5 +1,7 @@
 """A genetic algorithm on the weights, after Such et al. (2017)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from forge.blade.env import NOBODY
@@ -8,6 +10,7 @@ from forge.core.settings import setting
 from forge.ethyr.torch.evolve import ranking
 from forge.trinity.algorithms.search import Search
 from forge.trinity.algorithms.settings import AlgorithmSettings
+from forge.trinity.config.uses import Needs, Use
 from forge.trinity.task import Task
 
 
@@ -37,6 +40,13 @@ class GeneticAlgorithm(Search):
         super().check(task)
         if (elites := task.config.ga.elites) >= task.config.NPOP:
             raise InputError(f"ga.elites is {elites}, which leaves no member to replace.")
+
+    @classmethod
+    def settings_read(cls, task: Task) -> Iterator[Use]:
+        yield from super().settings_read(task)
+        selection = task.config.ga.selection
+        yield Needs("ga.parents", selection == "truncation", f"ga.selection is {selection}")
+        yield Needs("ga.tournament", selection == "tournament", f"ga.selection is {selection}")
 
     def ask(self) -> np.ndarray:
         return self.net.model

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from forge.trinity.acting.matches import Fixtures
 from forge.trinity.algorithms.base import Algorithm
 from forge.trinity.algorithms.learners import LEARNERS
 from forge.trinity.algorithms.settings import AlgorithmSettings
+from forge.trinity.config.uses import Needs, Use
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.sword import Sword
 from forge.trinity.task import Task
@@ -59,6 +60,16 @@ class League(Algorithm):
                 "In a league every member plays every side, so env.assign must be turn, not "
                 f"{config.env.assign}."
             )
+
+    @classmethod
+    def settings_read(cls, task: Task) -> Iterator[Use]:
+        league = task.config.league
+        yield from LEARNERS[league.learner].settings_read(task)
+        has_births = not task.info.episodic
+        yield Needs("league.match_ticks league.handicap", has_births, "each game is one episode")
+        yield Needs("league.reset", league.exploiters, "league.exploiters is 0")
+        yield Needs("league.explore", league.priority != "uniform", "league.priority is uniform")
+        yield Needs("league.priority", league.explore < 1, "league.explore is 1")
 
     def __init__(self, pantheon: Pantheon, workers: Workers) -> None:
         super().__init__(pantheon, workers)

@@ -1,6 +1,6 @@
 """Population-based training (Jaderberg et al., 2017)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,13 @@ from forge.ethyr.workers import Workers
 from forge.trinity.algorithms.base import Algorithm
 from forge.trinity.algorithms.learners import LEARNERS
 from forge.trinity.algorithms.settings import AlgorithmSettings
+from forge.trinity.config import Config
+from forge.trinity.config.uses import Needs, Use
 from forge.trinity.pantheon import Pantheon
+from forge.trinity.population.hyperparameters import TRAITS
+from forge.trinity.task import Task
+
+_SPREAD = 2.0  # Members start up to this factor above and below a value that is given.
 
 
 class PopulationBasedTraining(Algorithm):
@@ -36,6 +42,11 @@ class PopulationBasedTraining(Algorithm):
         entropy_max: float = setting(3e-2, "Highest entropy weight", low=0)
         discount_min: float = setting(0.9, "Lowest discount", low=0, high=1)
         discount_max: float = setting(0.999, "Highest discount", low=0, high=1)
+        lr_start: float | None = setting(
+            None, "Members start around this rate; giving `optim.lr` sets it", low=0, high=1e6
+        )
+        entropy_start: float | None = setting(None, "The same for `algo.entropy`", low=0)
+        discount_start: float | None = setting(None, "The same for `algo.discount`", low=0, high=1)
 
         def check(self) -> None:
             for name in ("lr", "entropy", "discount"):
@@ -48,13 +59,47 @@ class PopulationBasedTraining(Algorithm):
         def bounds(self, trait: str) -> tuple[float, float]:
             return getattr(self, f"{trait}_min"), getattr(self, f"{trait}_max")
 
+        def starts(self) -> dict[str, float | None]:
+            return {trait: getattr(self, f"{trait}_start") for trait in TRAITS}
+
     settings: Settings
     ranks_members = True
+
+    @classmethod
+    def settings_read(cls, task: Task) -> Iterator[Use]:
+        pbt, values = task.config.pbt, task.config.flat()
+        yield from LEARNERS[pbt.learner].settings_read(task)
+        yield Needs("pbt.interval pbt.factor pbt.redraw", pbt.share, "pbt.share is 0")
+        yield Needs("pbt.factor", pbt.redraw < 1, "pbt.redraw is 1")
+        for trait, start in pbt.starts().items():
+            low, high = pbt.bounds(trait)
+            own = f"each member has its own {trait}, from {low:g} to {high:g} (see the section pbt)"
+            is_start = start == values[TRAITS[trait]]
+            yield Needs(TRAITS[trait], is_start and low <= start <= high, own)
+            yield Needs(f"schedule.{trait}", False, own)
+
+    @classmethod
+    def adapted(cls, config: Config) -> Config:
+        """A rate that the user gives is where members start. Bounds not given make room for it."""
+        given, values, changes = config.given, config.flat(), {}
+        for trait, name in TRAITS.items():
+            start, lowest, highest = (f"pbt.{trait}_{end}" for end in ("start", "min", "max"))
+            source = start if start in given else name
+            if source not in given or (value := values[source]) is None:
+                continue
+            low, high = np.sort(spread(trait, value, 3)[[0, -1]]).tolist()
+            changes[start] = value
+            if lowest not in given:
+                changes[lowest] = min(values[lowest], low)
+            if highest not in given:
+                changes[highest] = max(values[highest], high)
+        return config.adjusted(changes)
 
     def __init__(self, pantheon: Pantheon, workers: Workers) -> None:
         super().__init__(pantheon, workers)
         self.learner = LEARNERS[self.settings.learner](pantheon, workers)
         self.tally = np.zeros((self.config.NPOP, 2))
+        self._starts = self.settings.starts()
 
     def update(self) -> None:
         pbt = self.settings
@@ -73,15 +118,19 @@ class PopulationBasedTraining(Algorithm):
         self.tally[:] = 0
 
     def _bring_within_bounds(self) -> None:
-        """At the start, and after a resume from another algorithm or with other bounds."""
+        """At the start, and after a resume from another algorithm or with other settings."""
         pbt, traits, changed = self.settings, {}, np.zeros(self.config.NPOP, bool)
         for name, values in self.net.traits.items():
             traits[name], unset = values.clip(*pbt.bounds(name)), np.isnan(values)
-            traits[name][unset] = draw(pbt, name, unset.sum(), self.rng)
+            if (start := pbt.starts()[name]) is None:
+                traits[name][unset] = draw(pbt, name, unset.sum(), self.rng)
+            elif unset.any() or start != self._starts[name]:
+                around = self.rng.permutation(spread(name, start, len(values)))
+                traits[name] = around.clip(*pbt.bounds(name))
             if self.pantheon.tick == 0:  # Founders have yet to be logged.
                 values[:] = traits[name]
             changed |= traits[name] != values
-        members = np.flatnonzero(changed)
+        members, self._starts = np.flatnonzero(changed), pbt.starts()
         self.net.breed(members, members, traits={k: v[members] for k, v in traits.items()})
 
     def replace_the_weak(self, scores: np.ndarray) -> None:
@@ -99,10 +148,17 @@ class PopulationBasedTraining(Algorithm):
         self.net.breed(strong, weak, traits=traits)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"totals": self.tally[:, 0], "lives": self.tally[:, 1]}
+        return {"totals": self.tally[:, 0], "lives": self.tally[:, 1], "starts": self._starts}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.tally.T[:] = state["totals"], state["lives"]
+        self._starts = state.get("starts", dict.fromkeys(TRAITS))
+
+
+def spread(trait: str, value: float, count: int) -> np.ndarray:
+    """Values on both sides of `value`, evenly apart in the logarithm."""
+    scaled = _scale(trait, np.array(value)) * _SPREAD ** np.linspace(-1, 1, count)
+    return _scale(trait, scaled).clip(0, 1 if trait == "discount" else 1e6)
 
 
 def draw(

@@ -1,6 +1,6 @@
 """Natural selection: the living have the children, and a member that dies out is replaced."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from forge.ethyr.workers import Workers
 from forge.trinity.algorithms.base import Algorithm
 from forge.trinity.algorithms.learners import LEARNERS
 from forge.trinity.algorithms.settings import AlgorithmSettings
+from forge.trinity.config.uses import Use
 from forge.trinity.god import NaturalSelection
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.sword import Sword
@@ -46,6 +47,11 @@ class Selection(Algorithm):
                 f"selection needs a world with births, and {task.config.env.id} has episodes."
             )
         super().check(task)
+
+    @classmethod
+    def settings_read(cls, task: Task) -> Iterator[Use]:
+        """Selection goes by who is alive, so without a learner no reward counts."""
+        return LEARNERS[task.config.selection.learner].settings_read(task)
 
     def __init__(self, pantheon: Pantheon, workers: Workers) -> None:
         super().__init__(pantheon, workers)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -45,6 +46,7 @@ _SHARED_BY_SPECIES = (
     *("run.", "env.", "world.", "checkpoint.seconds", "checkpoint.snapshots", f"{SPECIES}."),
     *map(str.lower, LAUNCH_ONLY),
 )
+_NORMALISING = "env.normalize_observations"
 _BY_SPECIES = ("network", "algo", "loss")
 _A_SPECIES_OWN = ("run.worlds", "run.until_score", "env.normalize_")
 _SHIPPED = (  # Recipes name these, so a run may too.
@@ -170,11 +172,12 @@ class Config(Section):
 
     def as_preset(self, given: Iterable[str] = ()) -> Self:
         """A copy in which only the settings in `given` count as the user's own choice."""
-        return self.with_code(preset=self.flat(), named=frozenset(given), told_of_unread=False)
+        return self.with_code(preset=self.flat(), named=frozenset(given))
 
     def adjusted(self, settings: Mapping[str, Any]) -> Self:
         """`updated`, for changes that Forge makes and the user did not ask for."""
-        return self.updated(settings).as_preset(self.given) if settings else self
+        config = self.updated(settings)
+        return config.with_code(preset=config.flat(), named=self.given)
 
     @property
     def main_members(self) -> int:
@@ -301,6 +304,10 @@ class Config(Section):
         if weights is None:
             return self
         config = self.updated({"network.weights": "own"})
+        is_a_checkpoint = isinstance(weights, tuple) and hasattr(weights, "normaliser")
+        brings_a_normaliser = is_a_checkpoint or isinstance(weights, str | os.PathLike)
+        if not (brings_a_normaliser or self.env.dimensions or _NORMALISING in self.given):
+            config = config.adjusted({_NORMALISING: False})  # These act on raw observations.
         return config.with_code(weights=weights)
 
     def with_code(self, **changes: Any) -> Self:

@@ -1,16 +1,11 @@
 """The settings that may change while a run trains."""
 
 import dataclasses
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from forge.core.errors import InputError
-from forge.core.settings import Section, flatten, spelling
+from forge.core.settings import Section, spelling
 from forge.trinity.config import Config
-from forge.trinity.config.schedules import SCHEDULED
-
-logger = logging.getLogger(__name__)
 
 TRAITS = {"lr": "optim.lr", "entropy": "algo.entropy", "discount": "algo.discount"}
 """Those of which a member may have its own value, by the lineage's names for them."""
@@ -30,20 +25,6 @@ def why_unused(config: Config, name: str) -> str | None:
         return f"{algo}{f' with the learner {learner}' if learner else ''} never reads it"
     own = [trait for trait, setting in TRAITS.items() if setting == name and algo == "pbt"]
     return f"each member has its own {own[0]}" if own else None
-
-
-def check_schedules(config: Config) -> None:
-    for key, name in SCHEDULED.items():
-        if name in config.schedule.curves() and (reason := why_unused(config, name)):
-            raise InputError(f"schedule.{key} would do nothing to {name}, as {reason}.")
-
-
-def warn_of_overruled(config: Config, settings: Mapping[str, Any]) -> None:
-    """Of those `settings`, just given, that a schedule stands in for from the start."""
-    given = {spelling(name) for name, _ in flatten(settings)}
-    for name, curve in config.schedule.curves().items():
-        if name in given and not curve.updates[0]:
-            logger.warning("%s does nothing, as its schedule has a point at update 0.", name)
 
 
 class Hyperparameters:

@@ -1,6 +1,5 @@
 """Settings that are changed as a run is resumed."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -9,9 +8,6 @@ from forge.core.errors import InputError
 from forge.core.settings import flatten, spelling
 from forge.trinity.config import Config
 from forge.trinity.config.config import KWARGS, LAUNCH_ONLY
-from forge.trinity.population.hyperparameters import CHANGEABLE, why_unused
-
-logger = logging.getLogger(__name__)
 
 # The checkpoint's tensors depend on these.
 _FIXED: tuple[str, ...] = (
@@ -50,8 +46,6 @@ class Amendment(NamedTuple):
                     f"{name} cannot change in a run that has begun."
                     + remedy * (name in ("NPOP", "optim.name"))
                 )
-            if name in CHANGEABLE and (reason := why_unused(config, name)):
-                logger.warning("%s does nothing, as %s.", name, reason)
         return cls(given, before)
 
     def messages(self, overruled: Mapping[str, Any]) -> list[str]:

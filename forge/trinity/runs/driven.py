@@ -12,6 +12,7 @@ from forge.ethyr.workers import Workers
 from forge.trinity.algorithms.outside import OutsideOptimiser, Request
 from forge.trinity.config import Config
 from forge.trinity.config.training import LIMITS
+from forge.trinity.runs import unread
 from forge.trinity.smith import Native
 from forge.trinity.trinity import Trinity
 
@@ -20,8 +21,11 @@ class DrivenRun(Native):
     """Between calls it holds the folder and the workers, but not the signals or torch's threads."""
 
     def __init__(self, config: Config, trinity: Trinity | None) -> None:
-        config = config.using(algo=OutsideOptimiser).updated({"checkpoint.rollback": False})
-        super().__init__(config.updated({"run": dict.fromkeys(LIMITS)}), None, trinity)
+        replaced = {f"run.{limit}": None for limit in LIMITS} | {"checkpoint.rollback": False}
+        given = [name for name in unread.asked_for(config) if name in (*replaced, "algo.name")]
+        reason = "your own optimiser decides what an Evaluator plays, and for how long"
+        unread.announce({name: reason for name in given if config.flat()[name]})
+        super().__init__(config.using(algo=OutsideOptimiser).adjusted(replaced), None, trinity)
         self._request, self._closed = Request(), False
         self._stack = contextlib.ExitStack()
         self._stack.enter_context(self._prepare())

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,10 +12,12 @@ from forge.blade.adapters.registry import Registry
 from forge.core.errors import InputError
 from forge.ethyr.workers import BACKENDS, Placement, Workers
 from forge.trinity import algorithms
+from forge.trinity.algorithms.outside import OutsideOptimiser
 from forge.trinity.config import Config
 from forge.trinity.on_device import choice
 from forge.trinity.population import measures
-from forge.trinity.runs import preflight
+from forge.trinity.runs import folder, preflight, unread
+from forge.trinity.task import Task
 from forge.trinity.trinity import Trinity
 
 
@@ -27,6 +29,8 @@ class Plan(NamedTuple):
     """With the God that the algorithm needs."""
     is_stock: bool
     """Whether none of the user's code would run on a worker."""
+    unread: Mapping[str, str]
+    """The settings that the user gave and nothing reads, each with the reason."""
 
     def worker_maker(self, config: Config, args: Any) -> Callable[[int], Any]:
         registry = Registry() if ":" in config.env.id else None
@@ -45,14 +49,17 @@ class Plan(NamedTuple):
 
 def make_plan(config: Config, trinity: Trinity) -> Plan:
     config = config.with_code(basis=None)  # It may be another run's config.
+    asked, config = unread.asked_for(config), adapted(config, trinity)
     # A resume needs no map files: its worlds are saved.
     task = preflight.check(config, needs_maps=config.TEST or not (config.LOAD or config.BEST))
+    idle = unread_among(asked, config, task, trinity)
     config = config.updated({"world.maps": [Path(name).absolute() for name in config.world.maps]})
     config, maps = task.prepared(config), task.config.code.maps
     if maps and not config.TEST:  # The network scales positions by it.
         config = config.updated({"world.size": max(*maps[0].shape, 2 * config.world.border + 3)})
     algorithm = algorithms.find(config)
     if not config.TEST:
+        unread.refuse_schedules(task, algorithm)
         config = algorithms.with_own_settings(algorithm, config)
         task.config = dataclasses.replace(task.config, own=config.own)
     if config.env.dimensions:
@@ -63,7 +70,40 @@ def make_plan(config: Config, trinity: Trinity) -> Plan:
     place = torch.device(config.run.device.strip().lower())
     choice.check(task, config, place, trinity.god, trinity.sword)
     is_stock = not (config.names_own_code or trinity.custom_classes())
-    return Plan(config, algorithm, trinity.for_algorithm(algorithm.god), is_stock)
+    # Species share settings, so their runner tells of those that none of them reads.
+    if not (config.code.told_of_unread or config.env.species):
+        unread.announce(idle)
+    config = config.with_code(told_of_unread=True)
+    return Plan(config, algorithm, trinity.for_algorithm(algorithm.god), is_stock, idle)
+
+
+def adapted(config: Config, trinity: Trinity) -> Config:
+    """With what the given settings imply for this algorithm, and without weights it cannot use."""
+    if config.TEST:
+        return config
+    algorithm = algorithms.find(config)
+    config = algorithm.adapted(config)
+    searches = issubclass(algorithm, algorithms.Search | OutsideOptimiser)
+    may_learn = config.learner or (":" in config.algo.name and not searches)
+    if config.network.central_critic and not (may_learn or trinity.custom_classes()):
+        return config.adjusted({"network.central_critic": _has_a_central_critic(config)})
+    return config
+
+
+def _has_a_central_critic(config: Config) -> bool:
+    """Whether weights that the run does not make itself may have one, which must then stay."""
+    if (config.LOAD or config.BEST) and folder.holds_run(Path(config.MODELDIR).expanduser()):
+        return folder.open_config(config.MODELDIR).network.central_critic
+    return config.code.weights is not None
+
+
+def unread_among(
+    names: Iterable[str], config: Config, task: Task, trinity: Trinity
+) -> dict[str, str]:
+    """With the reasons. The user's own Pantheon, God or Sword has the config, and may read any."""
+    if config.TEST or trinity.custom_classes():
+        return {}
+    return unread.find(names, config, task, algorithms.find(config))
 
 
 def _check_for_a_function(algorithm: type, config: Config, trinity: Trinity) -> None:

@@ -9,29 +9,23 @@ from gymnasium.spaces import Box
 from forge.blade.adapters.batched.pool import ENVPOOL
 from forge.blade.adapters.bounds import Bounds
 from forge.blade.adapters.species import teams
-from forge.blade.world import WorldConfig
 from forge.blade.world.maps import read_maps
 from forge.core.errors import InputError
 from forge.ethyr.torch import device
 from forge.ethyr.workers import cluster
 from forge.trinity import function
 from forge.trinity.acting import seats, visitors
+from forge.trinity.algorithms.uses import has_memory
 from forge.trinity.config import Config
 from forge.trinity.networks import Harness
 from forge.trinity.networks.dry_run import try_out
 from forge.trinity.population import fit, given_weights
-from forge.trinity.population.hyperparameters import check_schedules
-from forge.trinity.runs import footprint, loss_trial
+from forge.trinity.runs import footprint, loss_trial, readers, unread
 from forge.trinity.task import Task
 
 logger = logging.getLogger(__name__)
 
 _WIDEST_USUAL_BOUNDS = 1e6
-_NEEDS_AGENTS = (
-    *("world.", "opponents.", "evaluation.interval", "run.device", "env.assign"),
-    *("network.id", "network.recurrent", "network.linear", "algo.loss", "algo.episodes"),
-    *("algo.common_seeds", "algo.fixed_seed", "algo.alive_bonus", "shaping."),
-)
 
 
 def check(config: Config, *, needs_maps: bool = True) -> Task:
@@ -50,11 +44,8 @@ def check(config: Config, *, needs_maps: bool = True) -> Task:
         raise InputError(f"{run.workers} workers cannot share {run.worlds} worlds (run.worlds).")
     place, task = device.resolve(config.server_device), Task.of(config)
     world = task.config.world
-    if not task.info.rules and world != WorldConfig(on_device=world.on_device):
-        raise InputError(
-            f"The settings in `world` are the survival world's, and do nothing to {config.env.id}."
-            " Give its arguments in env.kwargs."
-        )
+    uses = readers.environment(config, task) if config.TEST else readers.of_run(config, task)
+    unread.refuse_essential(config, uses)
     try:
         maps = read_maps(world, task.info.additions)
     except InputError:
@@ -66,9 +57,7 @@ def check(config: Config, *, needs_maps: bool = True) -> Task:
     footprint.check_memory(task, max(maps[0].shape) if maps else world.size, place)
     _check_seats(task)
     if not config.TEST:
-        check_schedules(config)
         _check_opponents(task)
-        _check_shaping(task)
         _check_minibatches(task)
         _check_bounds(task)
         _check_network_settings(task)
@@ -82,19 +71,16 @@ def check(config: Config, *, needs_maps: bool = True) -> Task:
 
 
 def _check_function(config: Config) -> Task:
-    task, usual = Task.of(config), Config().flat()
+    task = Task.of(config)
     if ":" not in config.env.id or config.env.id.lower().startswith(("gym:", ENVPOOL)):
         raise InputError(f"env.dimensions is for a function of your own, not for {config.env.id}.")
     function.bound(config, {})
-    for name, value in config.flat().items():
-        if name.startswith(_NEEDS_AGENTS) and value != usual[name]:
-            raise InputError(f"{name} would do nothing to a function of the rows.")
+    unread.refuse_essential(config, readers.of_run(config, task))
     if config.run.workers > config.NPOP:
         raise InputError(f"{config.run.workers} workers cannot share {config.NPOP} rows (NPOP).")
     if (size := task.basis.trained.get("size", config.env.dimensions)) != config.env.dimensions:
         raise InputError(f"The saved rows have {size} numbers, not {config.env.dimensions}.")
     footprint.check_memory(task, 0, torch.device("cpu"))
-    check_schedules(config)
     if config.code.weights is not None:
         given_weights.check(task)
     return task
@@ -108,23 +94,11 @@ def _check_ray(config: Config) -> None:
         )
 
 
-def _check_shaping(task: Task) -> None:
-    config = task.config
-    if config.shaping.is_set and not task.info.attacks:
-        raise InputError(
-            f"The section shaping rewards attacks, and {config.env.id} reports none. That takes "
-            "an Env on the CPU with attacks(), or the survival world with world.combat."
-        )
-
-
 def _check_opponents(task: Task) -> None:
     config = task.config
     in_games = config.evaluation.opponents if config.evaluation.interval else ()
     for name in (*config.opponents.scripted, *in_games):
         task.info.script(name)
-    for name in ("scripted", "runs"):
-        if getattr(config.opponents, name) and not config.opponents.share:
-            raise InputError(f"opponents.{name} does nothing while opponents.share is 0.")
     for name in () if config.LOAD or config.BEST else config.opponents.runs:
         visitors.from_file(name, task)
     if config.league.exploiters and (config.algo.name != "league" or config.main_members < 1):
@@ -141,9 +115,7 @@ def _check_minibatches(task: Task) -> None:
     config, algo = task.config, task.config.algo
     if config.learner != "ppo":
         return
-    recurrent = config.network.recurrent
-    if task.has_own_network:
-        recurrent = bool(getattr(task.build_network(), "state_size", 0))
+    recurrent = has_memory(task)
     each = math.ceil(algo.horizon / algo.sequence) if recurrent else algo.horizon
     if (most := each * config.run.worlds * task.seats // config.NPOP) < algo.minibatches:
         logger.warning(
@@ -155,10 +127,6 @@ def _check_minibatches(task: Task) -> None:
 
 def _check_network_settings(task: Task) -> None:
     config, network = task.config, task.config.network
-    if network.id != "auto" and network.linear:
-        raise InputError(f"network.linear is for the default network, not for {network.id}.")
-    if network.central_critic and config.algo.name in ("es", "ga"):
-        logger.warning("network.central_critic only adds weights, as a search uses no values.")
     has_values = network.critic or network.central_critic or task.uses_ann or task.has_own_network
     if config.learner and not has_values:
         raise InputError(f"{config.learner} learns from values, and network.critic is false.")

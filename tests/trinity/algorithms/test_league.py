@@ -184,7 +184,7 @@ def test_mistakes_are_named_and_leave_nothing(tmp_path, unbroken):
         with pytest.raises(InputError, match=message):
             train_toy(tmp_path / "run", env, 1, settings, algo="league")
         assert not (tmp_path / "run").exists()
-    with pytest.raises(InputError, match="opponents.runs does nothing"):
+    with pytest.raises(InputError, match="opponents.runs would do nothing"):
         train_toy(tmp_path / "run", Duel, 1, {"opponents.runs": [habit]})
 
 

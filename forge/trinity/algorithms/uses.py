@@ -1,0 +1,47 @@
+"""The settings that several algorithms read, for their `settings_read`."""
+
+from collections.abc import Iterator
+
+from forge.trinity.config import Config
+from forge.trinity.config.schedules import SCHEDULED
+from forge.trinity.config.uses import Needs, Reads, Use
+from forge.trinity.task import Task
+
+_OF_ANY_LEARNER = (
+    "algo.discount algo.value_weight algo.entropy algo.sequence algo.loss schedule.entropy "
+    "env.normalize_rewards network.central_critic"
+)
+OF_PPO_ALONE = "algo.gae_lambda algo.clip algo.epochs algo.minibatches schedule.clip"
+FOR_LEARNERS = f"{_OF_ANY_LEARNER} {OF_PPO_ALONE}"
+
+
+def of_optimiser(config: Config) -> Iterator[Use]:
+    yield Reads("optim.* schedule.lr")
+    curves = config.schedule.curves()
+    yield Needs("optim.anneal_*", "optim.lr" not in curves, "schedule.lr replaces annealing")
+    yield Needs("optim.anneal_to", config.optim.anneal_updates, "optim.anneal_updates is 0")
+    for key, name in SCHEDULED.items():
+        starts_later = name not in curves or curves[name].updates[0]
+        yield Needs(name, starts_later, f"schedule.{key} has a point at update 0")
+
+
+def of_learner(task: Task) -> Iterator[Use]:
+    """What `pg` and `ppo` have in common."""
+    yield Reads(f"{_OF_ANY_LEARNER} algo.horizon shaping.*")
+    yield Needs("algo.sequence", has_memory(task), "the network is not recurrent")
+    yield from of_optimiser(task.config)
+
+
+def has_memory(task: Task) -> bool:
+    if task.has_own_network:
+        return bool(getattr(task.build_network(), "state_size", 0))
+    return task.config.network.recurrent and not task.uses_ann
+
+
+def of_generations(task: Task) -> Iterator[Use]:
+    """What `Algorithm.compete` reads."""
+    config, info = task.config, task.info
+    yield Reads("algo.episodes algo.greedy algo.common_seeds algo.fixed_seed algo.alive_bonus")
+    yield Reads("shaping.* algo.episode_ticks" if info.episodic else "shaping.* algo.horizon")
+    yield Needs("algo.greedy", not config.network.greedy, "network.greedy is true already")
+    yield Needs("algo.common_seeds", config.algo.fixed_seed is None, "algo.fixed_seed implies it")

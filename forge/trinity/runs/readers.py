@@ -1,0 +1,159 @@
+"""The settings that each part of a run reads. An algorithm declares its own, in `settings_read`."""
+
+from collections.abc import Iterator
+
+import gymnasium
+import torch
+
+from forge.trinity.config import Config
+from forge.trinity.config.training import SURVIVAL
+from forge.trinity.config.uses import Needs, Reads, Use
+from forge.trinity.on_device.choice import is_gpu
+from forge.trinity.population.saved_policy import inheritance_of
+from forge.trinity.task import Task, is_survival
+
+_TERRAIN = "world.size world.terrain_scale world.octaves world.*_below"
+_COMBAT = "world.*_range world.*_damage world.freeze world.immune_age"
+
+
+def of_run(config: Config, task: Task) -> list[Use]:
+    """Of all the parts but the algorithm. `config` is as it was given to `task`."""
+    parts = [_runner(config), _archive(config)]
+    if config.env.dimensions:
+        parts += [_function()]
+    else:
+        parts += [environment(config, task), _network(config, task), _opponents(config, task)]
+    return [use for part in parts for use in part]
+
+
+def _runner(config: Config) -> Iterator[Use]:
+    yield Reads("NPOP MODELDIR SHAREINIT LOAD BEST TEST run.* checkpoint.* own.* species.*")
+    yield Reads("algo.name env.id env.kwargs* env.dimensions env.species network.weights")
+    yield Needs("run.staleness", config.run.workers > 1, "there is only one worker")
+    yield Needs(
+        "run.worker_timeout run.worker_restarts",
+        config.backend != "inline",
+        "the workers run inline, in the trainer's own process",
+    )
+    yield Needs("SHAREINIT", config.NPOP > 1, "there is only one member")
+    yield Needs("SHAREINIT", config.network.weights != "own", "the members start from your weights")
+    yield Needs(
+        "optim.fresh",
+        inheritance_of(config) is not None,
+        "the run does not start from another (--from)",
+    )
+    yield Needs("checkpoint.reset_tol", config.checkpoint.rollback, "checkpoint.rollback is false")
+
+
+def _archive(config: Config) -> Iterator[Use]:
+    archive = config.archive
+    yield Needs("archive.*", archive.measures, "there is no archive without archive.measures")
+    yield Needs("archive.cells", archive.kind == "grid", "archive.kind is not grid")
+    yield Needs("archive.centroids", archive.kind == "cvt", "archive.kind is not cvt")
+
+
+def _function() -> Iterator[Use]:
+    reason = "a function of the rows has no worlds, agents or network"
+    yield Reads("env.vector")
+    for_agents = (
+        "world.* opponents.* shaping.* evaluation.interval run.device env.assign network.id "
+        "network.recurrent network.linear algo.loss algo.episodes algo.common_seeds "
+        "algo.fixed_seed algo.alive_bonus"
+    )
+    yield Needs(for_agents, False, reason, essential=True)
+    yield Needs(
+        "run.worlds env.seats env.normalize_* evaluation.* network.embedding network.hidden "
+        "network.compiled network.*critic network.greedy algo.horizon algo.episode_ticks "
+        "algo.greedy",
+        False,
+        reason,
+    )
+
+
+def environment(config: Config, task: Task) -> Iterator[Use]:
+    env, world, info = config.env, config.world, task.info
+    yield Reads("world.* env.vector env.seats env.assign")
+    rules = " ".join(f"world.{name}" for name in vars(world) if name != "on_device")
+    foreign = f"the survival world's rules do nothing to {env.id}, whose settings are in env.kwargs"
+    yield Needs(rules, info.rules, foreign, essential=True)
+    yield Needs(rules, is_survival(config), foreign)
+    if env.id.lower() == SURVIVAL:  # A variant's rules may read any of these.
+        yield Needs(_COMBAT, world.combat, "world.combat is false")
+        yield Needs(_TERRAIN, not world.maps, "the terrain comes from world.maps")
+    on_gpu = is_gpu(torch.device(config.run.device.strip().lower()))
+    yield Needs("world.on_device", on_gpu, "run.device is not a GPU")
+    yield Needs("env.vector", _may_be_a_vector(env.id), f"{env.id} has no vector form to choose")
+    yield Needs(
+        "env.seats",
+        info.episodic and (info.all_seats == env.seats or info.seats > 1),
+        f"{env.id} is not a PettingZoo environment",
+    )
+
+
+def _may_be_a_vector(env_id: str) -> bool:
+    if not env_id.lower().startswith("gym:"):
+        return False
+    spec = gymnasium.registry.get(env_id.rpartition(":")[2])
+    return spec is not None and spec.vector_entry_point is not None
+
+
+def _network(config: Config, task: Task) -> Iterator[Use]:
+    network = config.network
+    yield Reads("network.id network.compiled network.greedy env.normalize_observations")
+    yield Reads("network.recurrent network.linear network.critic network.hidden network.embedding")
+    yield Needs(
+        "env.normalize_observations",
+        (task if config.env.normalize_observations else _normalising(task)).normalised,
+        "the network is given no Box that would be standardised",
+    )
+    if not config.env.normalize_rewards:
+        task = _normalising(task)
+    yield Needs("env.normalize_rewards", task.scales_rewards, "these rewards are never scaled")
+    if network.central_critic:  # If no learner uses it, it is kept for the weights' layout.
+        yield Reads("network.central_critic")
+    for_default = f"it is for the default network, not for {network.id}"
+    yield Needs("network.linear", network.id == "auto", for_default, essential=True)
+    if task.uses_ann and task.has_own_network:  # A subclass of ANN is given the config.
+        return
+    yield Needs("network.recurrent", network.id == "auto", for_default)
+    yield Needs("network.embedding", task.uses_ann, "it is for ANN, the survival world's network")
+    if task.uses_ann:
+        yield Needs("network.critic", False, "ANN always estimates values")
+        return
+    yield Needs("network.critic", network.id == "auto", for_default)
+    yield Needs("network.critic", not network.central_critic, "the central critic takes its place")
+    if not network.central_critic:
+        has_layers = not network.linear or network.recurrent or task.spaces.images
+        yield Needs("network.hidden", network.id == "auto", for_default)
+        yield Needs("network.hidden", has_layers, "a linear network has no hidden layers")
+
+
+def _normalising(task: Task) -> Task:
+    """As it would be with both normalisers on."""
+    both = {"env.normalize_observations": True, "env.normalize_rewards": True}
+    return Task(task.config.updated(both), task.info)
+
+
+def _opponents(config: Config, task: Task) -> Iterator[Use]:
+    share, no_share = config.opponents.share, "opponents.share is 0"
+    yield Reads("opponents.* evaluation.*")
+    yield Needs("opponents.scripted opponents.runs", share, no_share, essential=True)
+    yield Needs("opponents.snapshots opponents.interval", share, no_share)
+    yield Needs("opponents.interval", config.opponents.snapshots, "opponents.snapshots is 0")
+    yield Needs(
+        "evaluation.opponents evaluation.worlds evaluation.ticks",
+        config.evaluation.interval,
+        "evaluation.interval is 0",
+    )
+    yield Needs(
+        "shaping.*",
+        task.info.attacks,
+        f"shaping rewards attacks, and {config.env.id} reports none. That takes an Env on the CPU "
+        "with attacks(), or the survival world with world.combat",
+        essential=True,
+    )
+    yield Needs(
+        "shaping.damage shaping.kill",
+        config.NPOP > 1 or share or not task.info.rules,
+        "with one member and no opponents all agents are kin. See shaping.kin_damage",
+    )

@@ -1,0 +1,34 @@
+"""Whether the settings that a sweep varies, or was given, have an effect in any of its runs."""
+
+from collections.abc import Iterable, Sequence
+
+from forge.core.errors import InputError
+from forge.trinity.runs import unread
+from forge.trinity.runs.plan import adapted, unread_among
+from forge.trinity.sweeps.grid import Point
+from forge.trinity.task import Task
+from forge.trinity.trinity import Trinity
+
+
+def checked(points: Sequence[Point], varied: Sequence[str], trinity: Trinity) -> list[Point]:
+    """Refuse to vary a setting that no run reads, and name once any other that none reads."""
+    first = points[0].config
+    reasons: dict[str, list[str]] = {name: [] for name in [*varied, *unread.asked_for(first)]}
+    for point in points:
+        if reasons and point.config.run.seed == first.run.seed:
+            found = _unread_in(point, reasons, trinity)
+            reasons = {name: [*reasons[name], why] for name, why in found.items()}
+    idle = {name: " and ".join(dict.fromkeys(each)) for name, each in reasons.items()}
+    for name in varied:
+        if name in idle:
+            raise InputError(f"Varying {name} would do nothing, as {idle[name]}.")
+    unread.announce(idle)
+    return [point._replace(config=point.config.with_code(told_of_unread=True)) for point in points]
+
+
+def _unread_in(point: Point, names: Iterable[str], trinity: Trinity) -> dict[str, str]:
+    try:
+        config = adapted(point.config, trinity)
+        return unread_among(names, config, Task.of(config), trinity)
+    except Exception:  # This run cannot start. It will say why, and the others may go on.
+        return {}
