@@ -43,6 +43,8 @@ class EnvInfo:
     other_agents: Mapping[Any, tuple[Any, Any]] = field(default_factory=dict)
     """Where `agents` are one species: those of the others. `all_seats` has room for both."""
     all_seats: int = 1
+    text: tuple[str, ...] = ()
+    """The parts of its observations that hold text. They are left out of `agents`."""
 
     @classmethod
     def of(cls, env: Any) -> Self:
@@ -86,7 +88,7 @@ def script_names(scripts: Any) -> tuple[str, ...]:
         for name, script in scripts.items()
     ):
         raise InputError(
-            "An Env's scripted_agents map names in lower case to functions of (observations, "
-            f"rng), and are not {brief(scripts)}."
+            "An environment's scripted_agents map names in lower case to functions of "
+            f"(observations, rng), and are not {brief(scripts)}."
         )
     return tuple(dict.fromkeys([RANDOM, *scripts]))

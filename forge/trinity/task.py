@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -18,6 +19,9 @@ from forge.blade.adapters.batched.pool import ENVPOOL, pool_maker
 from forge.blade.adapters.description import describe, rebuild
 from forge.blade.adapters.global_state import GlobalState, no_state
 from forge.blade.adapters.lifecycle import opened
+from forge.blade.adapters.nesting import is_nested
+from forge.blade.adapters.normalising import Statistics
+from forge.blade.adapters.spaces import READING
 from forge.blade.adapters.species import teams
 from forge.blade.env import Env, Observations
 from forge.blade.info import EnvInfo
@@ -39,6 +43,8 @@ from forge.trinity.networks.central_critic import CentralCritic
 from forge.trinity.on_device.host_view import HostView
 from forge.trinity.on_device.world import DeviceWorld
 from forge.trinity.population.basis import Basis, with_basis
+
+logger = logging.getLogger(__name__)
 
 _GYM = "gym:"
 
@@ -82,7 +88,8 @@ def source_of(config: Config) -> Source:
         raise InputError(
             f"Unknown environment {env.id!r}. Give gym:{env.id}, MODULE:CALLABLE or survival."
         )
-    return Source(maker, env.kwargs, env.seats, env.vector, env.species)
+    reading = config.code.basis.reading if config.code.basis else READING
+    return Source(maker, env.kwargs, env.seats, env.vector, env.species, reading)
 
 
 class Task:
@@ -102,7 +109,13 @@ class Task:
             raise
         if config.network.central_critic and info.state_space is None:
             raise no_state("the survival world has none")
-        self.global_state = None if info.state_space is None else GlobalState(info.state_space)
+        if info.on_device and is_nested(self.spaces.action):
+            raise InputError(
+                "An Env that is on_device is given each action as one row of a tensor, so its "
+                f"action space must be one array too, not {self.spaces.action}."
+            )
+        state = info.state_space
+        self.global_state = None if state is None else GlobalState(state, self.basis.reading)
         self._network = config.own_code("network") if config.network.id != "auto" else None
         general = config.network.recurrent or config.network.linear
         if self._network is None and info.rules and not general:
@@ -114,7 +127,34 @@ class Task:
         self.has_own_network = self._network not in (None, ANN)
         self.masked = self.basis.masked | ({True} if info.masked else set())
         """Whether observations are known to come with an action mask, without one, or both."""
-        self.scales_rewards = config.env.normalize_rewards and not info.scoring.counts_steps
+        # Runs of an earlier reading learned from raw rewards wherever lifetime was the score.
+        raw_rewards = info.rules or (info.scoring.counts_steps and self.basis.reading < 3)
+        self.scales_rewards = config.env.normalize_rewards and not raw_rewards
+        if source is not None:
+            source.wrapper_statistics = self._settle_wrappers(source)
+
+    def _settle_wrappers(self, source: Source) -> Statistics:
+        """The first task of a run measures its normalising wrappers, unless they were saved."""
+        if self.basis.wrapper_statistics is None:
+            same_run = self.config.LOAD or self.config.BEST
+            trained = self.wrapper_statistics
+            self.basis.wrapper_statistics = source.statistics_for(self.spaces, trained, same_run)
+        return self.basis.wrapper_statistics
+
+    @property
+    def wrapper_statistics(self) -> Statistics:
+        """What the environment's normalising wrappers are fixed at."""
+        if self.basis.wrapper_statistics is not None:
+            return self.basis.wrapper_statistics
+        return self.basis.trained.get("task", {}).get("wrappers", {})
+
+    def name_what_is_left_out(self) -> None:
+        if self.info.text:
+            logger.warning(
+                "The network is not given the text in the observations: %s. If the task depends "
+                "on it, turn it into numbers in a wrapper.",
+                ", ".join(map(repr, self.info.text)),
+            )
 
     @functools.cached_property
     def normalised(self) -> dict[str, int]:
@@ -127,6 +167,16 @@ class Task:
             for name, leaf in spaces.leaves.items()
             if isinstance(leaf, Box) and name not in spaces.images
         }
+
+    @functools.cached_property
+    def narrowed(self) -> list[str]:
+        """The observations that come in float64, and that no normaliser turns into float32."""
+        return [
+            name
+            for spaces in self.all_spaces
+            for name, kind in spaces.stored_types.items()
+            if kind is np.float64 and name not in self.normalised
+        ]
 
     @property
     def all_spaces(self) -> list[Spaces]:
@@ -155,6 +205,7 @@ class Task:
                 raise InputError("The survival world takes no env.kwargs. Use the section `world`.")
             book = _rulebook(config)
             return cls(config.with_code(env=book), _survival_info(config.world, book))
+        config = with_basis(config)
         source = source_of(config)
         state = source.state_space() if config.network.central_critic else None
         return cls(config, dataclasses.replace(source.info, state_space=state), source)
@@ -188,6 +239,7 @@ class Task:
             "world": self.info.rules and vars(self.info.rules),
             "reading": self.spaces.reading,
             **({} if additions == NOTHING else {"additions": additions.stored()}),
+            **({"wrappers": self.wrapper_statistics} if self.wrapper_statistics else {}),
             **({"turn_based": True} if self.info.turn_based else {}),
             **({"state": describe(self.info.state_space)} if self.global_state else {}),
         }

@@ -21,6 +21,7 @@ from forge.ethyr.torch.rl.learner import LearningSettings
 from forge.ethyr.torch.rl.loss import Objective
 from forge.trinity import Sword, load_config
 from forge.trinity.pantheon import Model
+from forge.trinity.task import Task
 from tests.helpers import assert_same_run, resume
 from tests.toys import QUICK, Noise, train_toy
 
@@ -251,17 +252,42 @@ class Unmasked(VectorWrapper):
         return self.env.reset(seed=seed)
 
 
+class OverwrittenFinals(VectorWrapper):
+    """As a native environment that resets its one array in place."""
+
+    unwrapped = property(lambda self: self)
+
+    def step(self, actions):
+        seen, *outcome, infos = self.env.step(actions)
+        return seen, *outcome, {"final_obs": seen, "action_mask": infos["action_mask"]}
+
+
+def test_a_last_observation_that_the_reset_writes_over_is_kept():
+    assert experience(batch(SAME, Overwriting)) == unbatched()
+
+
 @pytest.mark.parametrize(
     ("env", "words"),
     [
-        (batch(SAME, Overwriting), "return a copy"),
+        (batch(SAME, wrap=OverwrittenFinals), "final_obs.*return a copy"),
         (batch(DISABLED, Noise, wrap=Unmasked), "worlds that the mask leaves out"),
     ],
     ids=["overwriting", "unmasked"],
 )
-def test_resets_that_spoil_other_data_get_a_warning(tmp_path, caplog, env, words):
-    train_toy(tmp_path, env, 1, {"algo.horizon": 40})
-    assert words in caplog.text
+def test_resets_that_spoil_other_data_are_refused(tmp_path, env, words):
+    with pytest.raises(InputError, match=words):
+        train_toy(tmp_path, env, 1, {"algo.horizon": 40})
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_vector_wrappers_episode_statistics_are_logged_under_same_step(tmp_path, listed):
+    def wrap(env):
+        env = wrappers.RecordEpisodeStatistics(env, stats_key="totals")
+        return wrappers.DictInfoToList(env) if listed else env
+
+    lives = train_toy(tmp_path, batch(SAME, wrap=wrap)).lives
+    assert len(lives) > 10 and (lives.info_totals_r == lives.reward).all()
+    assert (lives.info_totals_l == lives.lifetime).all()
 
 
 class NoMode(VectorWrapper):
@@ -337,5 +363,15 @@ def test_envpool(tmp_path, caplog):
     assert forge.load_policy(runs[0])(np.zeros(4, np.float32)) in (0, 1)
     with pytest.raises(InputError, match="nearest of its names are CartPole-v1"):
         forge.check("envpool:Cartpole-v1")
-    unseeded = forge.check(lambda num_envs: envpool.make_gymnasium("Acrobot-v1", num_envs=num_envs))
-    assert "Let your maker take `seed`" in str(unseeded["warnings"])
+
+    def unseeded(num_envs):
+        return envpool.make_gymnasium("Acrobot-v1", num_envs=num_envs)
+
+    task = Task.of(load_config("general").using(unseeded))
+    first, second = (task.make_env(range(world, world + 1)) for world in (0, 1))
+    for env in (first, second):
+        env.reset()
+    assert (first.observe([0])["observation"] != second.observe([0])["observation"]).any()
+
+    lives = train_toy(tmp_path / "masked", "envpool:Play2048-v1", 1, {"algo.horizon": 40}).lives
+    assert not len(lives)  # An illegal move would have ended a game.

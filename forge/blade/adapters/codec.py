@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, flatdim
 
+from forge.blade.adapters.actions import Combinations, Segment, read_like, sizes_of
 from forge.blade.adapters.bounds import Bounds
-from forge.blade.adapters.masks import MaskReader, same_layout
+from forge.blade.adapters.masks import INFO_KEYS, mask_reader, same_layout
+from forge.blade.adapters.nesting import is_nested, leaf_name, nested, row_of, walk
+from forge.blade.adapters.observations import without_text
 from forge.blade.adapters.padding import corner
-from forge.blade.adapters.spaces import Spaces, leaf_name, sizes_of, walk, without_mask
+from forge.blade.adapters.spaces import Spaces, without_mask
 from forge.blade.env import MASK, Observations
 from forge.core.errors import InputError
 
@@ -23,37 +26,35 @@ EVERY_ROW = slice(None)
 class Codec:
     """Fits one agent's own spaces into the common ones.
 
-    The first reading took axes in another order, and ambiguous masks. Its runs still do, except
-    that a `strict` codec refuses the axes.
+    Stored runs keep their reading. The first took axes in another order, unless the codec is
+    `strict`, and ambiguous masks. The first two cut fractions in a Box of bytes.
     """
 
     def __init__(self, common: Spaces, observation: Any, action: Any, strict: bool = False) -> None:
+        reading, action = common.reading, read_like(action, common.action)
         wider = Spaces([common.observation, observation], [common.action, action])
         if wider.shapes() != common.shapes():
             raise InputError(
                 f"An agent's spaces ({observation}, {action}) are larger than those of the agents "
                 "that the environment began with. List every agent in possible_agents."
             )
-        self._action = action
-        self._one_choice_from_zero = isinstance(action, Discrete) and not action.start
-        own_bounds = isinstance(action, Box) and action != common.action
-        self._bounds = Bounds(action, common.reading) if own_bounds else None
-        leaves = walk(without_mask(observation))
-        self._leaves = [_Leaf(*leaf, strict or common.reading > 1) for leaf in leaves]
+        self._action, self._is_nested = action, is_nested(action)
+        segments = {segment.path: segment for segment in common.segments}
+        self._action_leaves = {
+            path: _ActionLeaf(leaf, segments[path], common) for path, leaf in walk(action)
+        }
+        leaves = walk(without_text(without_mask(observation)))
+        self._leaves = [_Leaf(*leaf, strict or reading > 1, reading > 2) for leaf in leaves]
         unpadded = isinstance(observation, Box) and observation.shape == common.observation.shape
         self.plain_form = (observation.shape, observation.dtype) if unpadded else None
         """The shape and type of an array that may be stored as it is, if the space is a Box."""
-        self._masks = MaskReader(action, common.reading > 1)
+        self._masks = mask_reader(action, reading > 1)
         self._masks_in_observation = not isinstance(observation, Box)
-        self._parts = len(sizes_of(action)) or flatdim(action)
-        self._places = np.arange(flatdim(action))
+        self._mask_keys = mask_keys(reading)
+        self._places = np.concatenate([leaf.places for leaf in self._action_leaves.values()])
         self._unmasked = np.zeros(common.outputs, bool)
-        if isinstance(action, MultiDiscrete):
-            # A part that it lacks has one choice.
-            self._unmasked[common.starts[self._parts :]] = True
-            spans = zip(common.starts, sizes_of(action), strict=False)
-            self._places = np.concatenate([start + np.arange(size) for start, size in spans])
-        self._unmasked[self._places] = True
+        for leaf in self._action_leaves.values():
+            self._unmasked[leaf.places] = self._unmasked[leaf.only_choices] = True
 
     def write(
         self, out: Observations, row: int | slice, observation: Any, info: Any, used: Any = True
@@ -81,8 +82,9 @@ class Codec:
             else None
         )
         given = None
-        if mask is None and info:
-            mask, given = info.get(MASK), info.get(f"_{MASK}") if batch else None
+        for key in self._mask_keys if info else ():
+            if mask is None and (mask := info.get(key)) is not None and batch:
+                given = info.get(f"_{key}")
         if mask is None:
             return False
         if given is None or np.all(given):
@@ -90,7 +92,7 @@ class Codec:
             return True
         for world in np.flatnonzero(given):  # A vector environment fills the others' with zeros.
             is_used = np.broadcast_to(used, batch)[world]
-            out[MASK][world, self._places] = self._masks.read(mask[world], (), is_used)
+            out[MASK][world, self._places] = self._masks.read(row_of(mask, world), (), is_used)
         return given
 
     def mask_columns(self) -> np.ndarray:
@@ -100,23 +102,60 @@ class Codec:
         columns[self._places] = np.arange(width)
         return columns
 
-    def actions(self, actions: np.ndarray) -> np.ndarray:
-        """`[n, parts]` of the common space, as `n` of the agent's own."""
-        space = self._action
+    def actions(self, actions: np.ndarray) -> Any:
+        """`[n, parts]` of the common space, as a sequence of `n` of the agent's own."""
+        if not self._is_nested:
+            return self._action_leaves[()].read(actions)
+        batch = self.batched_actions(actions)
+        return [row_of(batch, row) for row in range(len(actions))]
+
+    def batched_actions(self, actions: np.ndarray) -> Any:
+        """The same as a vector environment takes them, with an array for each leaf."""
+        return nested(self._action, lambda path: self._action_leaves[path].read(actions))
+
+
+def mask_keys(reading: int) -> tuple[str, ...]:
+    """The keys of an info that are read as a mask."""
+    return INFO_KEYS if reading > 2 else (MASK,)
+
+
+class _ActionLeaf:
+    """One array of an agent's action, and where it lies in the common action and mask."""
+
+    def __init__(self, space: Any, segment: Segment, common: Spaces) -> None:
+        self._space, first = space, segment.parts.start
+        self._parts = slice(first, first + math.prod(space.shape))
+        self._one_choice_from_zero = isinstance(space, Discrete) and not space.start
+        self._table = space.table() if isinstance(space, Combinations) else None
+        own_bounds = isinstance(space, Box) and space != segment.space
+        self._bounds = Bounds(space, common.reading) if own_bounds else None
+        self.places = segment.outputs.start + np.arange(flatdim(space))
+        """The columns of its flags in a common mask."""
+        self.only_choices = self.places[:0]
+        """A part that it lacks has one choice. These are their columns."""
+        if isinstance(space, MultiDiscrete):
+            self.only_choices = common.starts[self._parts.stop : segment.parts.stop]
+            spans = zip(common.starts[self._parts], sizes_of(space), strict=True)
+            self.places = np.concatenate([start + np.arange(size) for start, size in spans])
+
+    def read(self, actions: np.ndarray) -> np.ndarray:
+        space = self._space
         if self._one_choice_from_zero:
-            return actions[:, 0].astype(space.dtype)
-        own = actions[:, : self._parts]
+            choices = actions[:, self._parts.start].astype(space.dtype)
+            return choices if self._table is None else self._table[choices]
+        own = actions[:, self._parts]
         own = self._bounds.stretch(own) if self._bounds else own
         own = own.reshape(len(own), *space.shape)
         if not isinstance(space, Box):
-            return (own + getattr(space, "start", 0)).astype(space.dtype)
+            return (own.astype(np.int64) + getattr(space, "start", 0)).astype(space.dtype)
         if space.dtype.kind != "f":
             own = own.astype(float).round().clip(space.low, space.high)
         return own.astype(space.dtype).clip(space.low, space.high)
 
 
 class _Leaf:
-    def __init__(self, path: tuple[Any, ...], space: Any, strict: bool) -> None:
+    def __init__(self, path: tuple[Any, ...], space: Any, strict: bool, whole_bytes: bool) -> None:
+        self._whole_bytes = whole_bytes
         self.name, self._path, self._space, self._strict = leaf_name(path), path, space, strict
         self._shape, self._place = space.shape, corner(space.shape)
         self._start: Any = None
@@ -153,10 +192,14 @@ class _Leaf:
         elif self._of_bytes and value.dtype != np.uint8 and (out[place] != value)[used].any():
             if not np.isfinite(value[used]).all():
                 raise InputError(f"The observation {self.name!r} is NaN or infinite.")
-            self._warn(
-                f"The observation {self.name!r} holds {value.dtype} values that its space's "
-                "uint8 cannot, so they are cut to bytes. Give the space their dtype."
+            problem = (
+                f"The observation {self.name!r} holds {value[used][(out[place] != value)[used]][0]}"
+                ", which its space's uint8 cannot hold. Give the space the dtype of the values, "
+                f"{value.dtype}, or convert them to bytes."
             )
+            if self._whole_bytes:
+                raise InputError(problem)
+            self._warn(f"{problem} They are cut to bytes, as they were when this run began.")
 
     def _check_choices(self, choices: np.ndarray, used: Any) -> None:
         if not choices.ndim and choices.dtype.kind == "i" and 0 <= int(choices) < self._counts:

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from forge.blade.adapters.actions import Combinations
+
 
 def describe(space: Any) -> list[Any]:
     if isinstance(space, Dict):
-        return ["Dict", {key: describe(part) for key, part in space.items()}]
+        return ["Dict", {key: describe(part) for key, part in space.items()}, list(space.keys())]
+    if isinstance(space, Combinations):
+        return ["Combinations", describe(space.grid)]
     if isinstance(space, Tuple):
         return ["Tuple", [describe(part) for part in space]]
     if isinstance(space, Box):
@@ -24,7 +28,11 @@ def describe(space: Any) -> list[Any]:
 def rebuild(description: Sequence[Any]) -> Any:
     kind, first, *rest = description
     if kind == "Dict":
-        return Dict({key: rebuild(part) for key, part in first.items()})
+        parts = {key: rebuild(part) for key, part in first.items()}
+        # Gymnasium sorts a dict's keys, but a flat mask follows their order in the environment.
+        return Dict([(key, parts[key]) for key in rest[0]] if rest else parts)
+    if kind == "Combinations":
+        return Combinations(rebuild(first))
     if kind == "Tuple":
         return Tuple(map(rebuild, first))
     if kind == "Box":

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from forge.blade.env import INFO, MASK, Columns
+from forge.blade.adapters.masks import INFO_KEYS
+from forge.blade.env import INFO, Columns
 from forge.core.errors import brief
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def of_each(infos: Sequence[Any]) -> Numbers:
 def _numbers_in(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, float]]:
     if isinstance(value, Mapping):
         for key, part in value.items() if len(keys) < _DEEPEST else ():
-            if key != MASK:
+            if key not in INFO_KEYS:
                 yield from _numbers_in(part, (*keys, key))
     elif isinstance(value, numbers.Real):
         with contextlib.suppress(OverflowError):
@@ -60,7 +61,7 @@ def of_batch(
     found: Numbers = {}
     for key, part in infos.items() if depth < _DEEPEST else ():
         is_a_mask = isinstance(key, str) and key[:1] == "_" and key[1:] in infos
-        if not (is_a_mask or key == MASK or key in skipped):
+        if not (is_a_mask or key in INFO_KEYS or key in skipped):
             given = _as_array(infos.get(f"_{key}"))
             for keys, values in of_batch(part, worlds, count, depth=depth + 1).items():
                 if given.shape == (count,):

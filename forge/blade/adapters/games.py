@@ -11,15 +11,18 @@ import numpy as np
 from forge.blade.adapters import final_info
 from forge.blade.adapters.base import Adapter
 from forge.blade.adapters.codec import Codec
-from forge.blade.adapters.lifecycle import close, closed_on_failure
+from forge.blade.adapters.lifecycle import Adapted, close, closed_on_failure
 from forge.blade.adapters.old_api import checked_reset, checked_step
 from forge.blade.adapters.spaces import Spaces
+from forge.blade.adapters.wrappers import scripts_of
 from forge.blade.env import AGENT, CHANGED, NOBODY, Columns
+from forge.core import tagged
 from forge.core.compare import same
 from forge.core.errors import InputError
 from forge.core.seeds import generator
 
 LONGEST_REPLAY = 100_000
+_KWARGS = "env.kwargs"
 _UNREPEATABLE = "the environment did not repeat itself from a seed and actions"
 
 
@@ -73,6 +76,11 @@ class Games(Adapter):
         """`world` counts from its first."""
         return self._games[world]
 
+    @property
+    def scripted_agents(self) -> Mapping[str, Any]:
+        game = self.game(0)
+        return scripts_of(game.env if isinstance(game, Adapted) else game)
+
     def reset(self) -> None:
         self._vacate()
         for world in range(len(self.worlds)):
@@ -119,7 +127,7 @@ class Games(Adapter):
             lives[AGENT] = np.array([os.fsencode(str(self._agents[slot])) for slot in ended])
         return lives
 
-    def _begin_tick(self, actions: np.ndarray) -> dict[Codec, np.ndarray]:
+    def _begin_tick(self, actions: np.ndarray) -> dict[Codec, Any]:
         """Returns the actions of all slots as each codec's spaces have them."""
         for outcome in (self._reward, self._terminated, self._truncated):
             outcome.fill(0)
@@ -236,9 +244,11 @@ class Games(Adapter):
                 **({} if episode.seed is None else {"seed": episode.seed}),
                 "actions": np.frombuffer(b"".join(episode.actions), self._spaces.action_type),
                 "checksum": episode.checksum,
-                **({"changes": self._made_with[world]} if self._made_with[world] else {}),
+                **({"changes": tagged.encode(_KWARGS, changes)} if changes else {}),
             }
-            for world, episode in enumerate(self._episodes)
+            for world, (episode, changes) in enumerate(
+                zip(self._episodes, self._made_with, strict=True)
+            )
         ]
 
     def load_state_dict(self, state: list[dict[str, Any]]) -> str | None:
@@ -264,7 +274,8 @@ class Games(Adapter):
         record = saved["actions"].reshape(-1, self.seats, self._spaces.parts)
         if len(saved["actions"]) >= self._longest_record:
             return False
-        self._begin(world, saved["episode"], saved.get("changes", {}), saved.get("seed"))
+        changes = tagged.decode(_KWARGS, saved.get("changes", {}))
+        self._begin(world, saved["episode"], changes, saved.get("seed"))
         for actions in record:
             slots = self._episodes[world].slots
             if not slots or not self._allowed(world, actions):

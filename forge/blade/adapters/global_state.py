@@ -8,8 +8,9 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from forge.blade.adapters.codec import EVERY_ROW, Codec
 from forge.blade.adapters.games import Games
+from forge.blade.adapters.observations import widened, without_text
 from forge.blade.adapters.solos import as_made
-from forge.blade.adapters.spaces import Spaces
+from forge.blade.adapters.spaces import READING, Spaces
 from forge.blade.env import MASK, Env, Observations
 from forge.core.errors import InputError, brief, users_line
 
@@ -17,9 +18,9 @@ _NAME = "_state()"  # Like a memory's, it begins with an underscore, and a netwo
 
 
 class GlobalState:
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, reading: int = READING) -> None:
         named, no_action = Dict({_NAME: space}), Discrete(1)
-        self.spaces = Spaces([named], [no_action])
+        self.spaces = Spaces([named], [no_action], max(reading, 2))  # Reading 1 had no states.
         self._codec = Codec(self.spaces, named, no_action)
 
     def blank(self, rows: int) -> Observations:
@@ -48,11 +49,13 @@ def space_of_state(env: Any, by_world: bool) -> Space:
         raise no_state("the environment has no such method")
     state = _state(env)
     if isinstance(space := getattr(env, "state_space", None), Space):
-        return space
+        return widened(without_text(space), state)
     if not (isinstance(state, np.ndarray) and state.dtype.kind in "biuf"):
         raise no_state(f"with no state_space that must give an array, not {brief(state)}")
     shape = state.shape[by_world:]
-    return Box(0, 255, shape, np.uint8) if state.dtype == np.uint8 else Box(-np.inf, np.inf, shape)
+    if state.dtype == np.uint8:
+        return Box(0, 255, shape, np.uint8)
+    return Box(-np.inf, np.inf, shape, np.float64 if state.dtype.itemsize > 4 else np.float32)
 
 
 def no_state(cause: str) -> InputError:

@@ -6,12 +6,20 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import gymnasium
 from gymnasium.vector import AsyncVectorEnv
 
 from forge.blade.adapters.base import Adapter
 from forge.core.errors import ForgeError, InputError
+from forge.core.extras import require
 
 logger = logging.getLogger(__name__)
+
+
+class Adapted:
+    """Gives the user's `env` the interface of a PettingZoo parallel environment."""
+
+    env: Any
 
 
 class _Open(NamedTuple):
@@ -49,6 +57,7 @@ def opened(make: Callable[[], Any]) -> Any:
 
 def close(env: Any) -> None:
     """Once only. A failure is no reason to leave others open, or to lose a result."""
+    env = env.env if isinstance(env, Adapted) else env
     if not isinstance(env, Adapter):
         if (entry := _open.pop(id(env), None)) is None:
             return
@@ -92,3 +101,16 @@ def no_exit() -> Iterator[None]:
         raise ForgeError(
             f"The environment, or other code that plays it, called sys.exit({error.code!r})."
         ) from error
+
+
+@contextlib.contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """The errors that mean a wrong name, a wrong argument or a missing package."""
+    try:
+        yield
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        if "mujoco" in str(error).lower():
+            require("mujoco", "This environment", "mujoco", "imageio")
+        raise InputError(f"The environment needs a package that is missing: {error}") from error
+    except (TypeError, gymnasium.error.Error) as error:
+        raise InputError(f"The environment could not {doing}: {error}") from error

@@ -1,13 +1,94 @@
 """Action masks, in the forms that Gymnasium's `sample` takes, or flat."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, MultiBinary, MultiDiscrete, flatdim
 
-from forge.core.errors import InputError
+from forge.blade.adapters.nesting import children, is_nested, walk
+from forge.blade.env import MASK
+from forge.core.errors import InputError, brief
+
+ENVPOOL_MASK = "legal_action_mask"
+INFO_KEYS = (MASK, ENVPOOL_MASK)
+"""Where an info may hold a mask."""
+
+
+def mask_in(observation: Any, info: Any, keys: tuple[str, ...] = INFO_KEYS) -> Any:
+    """The mask that came with one agent's observation, or `None`."""
+    found = [observation.get(MASK)] if isinstance(observation, Mapping) else []
+    found += [info.get(key) for key in keys] if isinstance(info, Mapping) else []
+    return next((mask for mask in found if mask is not None), None)
+
+
+def count_flags(mask: Any) -> int | None:
+    """How many flags one mask has in all its parts, or `None` if it is no mask."""
+    if isinstance(mask, Mapping):
+        mask = tuple(part for key, part in mask.items() if str(key)[:1] != "_")
+    if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+        return sum(count_flags(part) or 0 for part in mask)
+    return int(np.size(mask)) if np.asarray(mask).dtype.kind in "biuf" else None
+
+
+def mask_reader(action: Any, strict: bool) -> "MaskReader | NestedMaskReader":
+    return (NestedMaskReader if is_nested(action) else MaskReader)(action, strict)
+
+
+class NestedMaskReader:
+    """For a Tuple or Dict. The mask is flat, or nested as the space is, with None for no mask."""
+
+    def __init__(self, action: Any, strict: bool) -> None:
+        self._action = action
+        self._readers = {key: mask_reader(part, strict) for key, part in children(action)}
+        self._widths = {key: flatdim(part) for key, part in children(action)}
+        self._of_choices = np.concatenate(
+            [np.full(flatdim(leaf), not isinstance(leaf, Box)) for _, leaf in walk(action)]
+        )
+
+    def read(self, mask: Any, batch: tuple[int, ...], used: Any) -> np.ndarray:
+        if batch and isinstance(mask, np.ndarray) and mask.dtype == object:
+            worlds = zip(mask, np.broadcast_to(used, batch), strict=True)
+            return np.stack([self.read(own, (), is_used) for own, is_used in worlds])
+        parts = self._parts(mask, batch)
+        flags = [
+            np.ones((*batch, self._widths[key]), bool)
+            if _is_none(parts.get(key))
+            else reader.read(parts[key], batch, used)
+            for key, reader in self._readers.items()
+        ]
+        return np.concatenate(flags, -1)
+
+    def _parts(self, mask: Any, batch: tuple[int, ...]) -> Mapping[Any, Any]:
+        if mask is None:
+            return {}
+        if isinstance(mask, Mapping):
+            # A vector environment's infos have `_KEY` beside each KEY.
+            if all(key in self._readers or str(key)[:1] == "_" for key in mask):
+                return mask
+        elif isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)):
+            if len(mask) == len(self._readers):
+                return dict(zip(self._readers, mask, strict=True))
+        elif (flat := np.asarray(mask)).dtype.kind in "biuf" and flat.shape[: len(batch)] == batch:
+            flat = flat.reshape(*batch, -1)
+            if flat.shape[-1] == self._of_choices.sum():  # Real numbers need no flags.
+                flags, flat = flat, np.ones((*batch, len(self._of_choices)), flat.dtype)
+                flat[..., self._of_choices] = flags
+            if flat.shape[-1] == len(self._of_choices):
+                pieces = np.split(flat, np.cumsum(list(self._widths.values()))[:-1], -1)
+                return dict(zip(self._readers, pieces, strict=True))
+        raise InputError(
+            f"An action mask for {self._action} has a part for each of its parts, or "
+            f"{len(self._of_choices)} flags in all. It is not {brief(mask)}."
+        )
+
+
+def _is_none(mask: Any) -> bool:
+    """Also of a vector environment's array with None for each world."""
+    if isinstance(mask, np.ndarray) and mask.dtype == object:
+        return all(part is None for part in mask.flat)
+    return mask is None
 
 
 class MaskReader:

@@ -7,20 +7,24 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
 
+from forge.blade.adapters.nesting import Keys, children, is_nested
+from forge.blade.adapters.observations import needs_float64
 from forge.core.errors import InputError
 
-_ARRAYS = (Box, Discrete, MultiDiscrete, MultiBinary)
+_SUPPORTED = (Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple)
 
 
-def common_observation(spaces: Sequence[Any]) -> Space:
+def common_observation(spaces: Sequence[Any], path: Keys = ()) -> Space:
     """Arrays grow to the largest shape, and a Dict or Tuple has every part that any one has."""
-    kind = _kind("observation", spaces, (*_ARRAYS, Dict, Tuple))
+    kind = _kind("observation", spaces, path)
     if kind is Dict:
         keys = sorted({key for space in spaces for key in space.spaces}, key=str)
-        return Dict({k: common_observation([s[k] for s in spaces if k in s.spaces]) for k in keys})
+        parts = {key: [space[key] for space in spaces if key in space.spaces] for key in keys}
+        return Dict({key: common_observation(own, (*path, key)) for key, own in parts.items()})
     if kind is Tuple:
         places = range(max(map(len, spaces)))
-        return Tuple(common_observation([s[i] for s in spaces if i < len(s)]) for i in places)
+        parts = {i: [space[i] for space in spaces if i < len(space)] for i in places}
+        return Tuple(common_observation(own, (*path, i)) for i, own in parts.items())
     if kind is Discrete:
         return Discrete(max(space.n for space in spaces))
     if len({len(space.shape) for space in spaces}) > 1:
@@ -34,12 +38,22 @@ def common_observation(spaces: Sequence[Any]) -> Space:
         return spaces[0]
     if all(space.dtype == np.uint8 for space in spaces):
         return Box(0, max(space.high.max() for space in spaces), shape, np.uint8)
-    return Box(-np.inf, np.inf, shape)
+    return Box(
+        -np.inf, np.inf, shape, np.float64 if any(map(needs_float64, spaces)) else np.float32
+    )
 
 
-def common_action(spaces: Sequence[Any]) -> Space:
+def common_action(spaces: Sequence[Any], path: Keys = ()) -> Space:
     """Choices count from 0. Boxes that differ are unbounded here, and each agent's own applies."""
-    kind = _kind("action", spaces, _ARRAYS)
+    kind = _kind("action", spaces, path)
+    if is_nested(spaces[0]):
+        keys = [key for key, _ in children(spaces[0])]
+        if any(dict(children(space)).keys() != set(keys) for space in spaces):
+            raise InputError(f"The agents' action spaces must have the same parts: {spaces}.")
+        common = {
+            key: common_action([space[key] for space in spaces], (*path, key)) for key in keys
+        }
+        return Dict(common) if kind is Dict else Tuple(common.values())
     if kind is Discrete:
         return Discrete(max(space.n for space in spaces))
     if kind is MultiDiscrete:
@@ -63,13 +77,14 @@ def _largest(arrays: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray
     return largest
 
 
-def _kind(role: str, spaces: Sequence[Any], supported: tuple[type, ...]) -> type:
+def _kind(role: str, spaces: Sequence[Any], path: Keys) -> type:
     kinds = set()
     for space in spaces:
-        kind = next((kind for kind in supported if isinstance(space, kind)), None)
+        kind = next((kind for kind in _SUPPORTED if isinstance(space, kind)), None)
         if kind is None:
-            names = ", ".join(kind.__name__ for kind in supported)
-            raise InputError(f"Unsupported {role} space {space}. Forge takes {names}.")
+            names = ", ".join(kind.__name__ for kind in _SUPPORTED)
+            place = f" at {'.'.join(map(str, path))!r}" if path else ""
+            raise InputError(f"Unsupported {role} space {space}{place}. Forge takes {names}.")
         kinds.add(kind)
     if len(kinds) > 1:
         names = " and ".join(sorted(kind.__name__ for kind in kinds))

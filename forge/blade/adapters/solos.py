@@ -7,21 +7,22 @@ from zlib import crc32
 import numpy as np
 
 from forge.blade.adapters.games import LONGEST_REPLAY, Games
-from forge.blade.adapters.lifecycle import close
+from forge.blade.adapters.lifecycle import Adapted
+from forge.blade.adapters.mask_methods import MaskMethod, with_mask
+from forge.blade.adapters.masks import ENVPOOL_MASK
 from forge.blade.adapters.old_api import checked_reset, checked_step
-from forge.blade.adapters.turns import InTurns
 from forge.blade.env import MASK, NOBODY
 
 SOLO = "agent_0"
 
 
-class Solo:
+class Solo(Adapted):
     """A Gymnasium environment as a parallel one with a single agent."""
 
     possible_agents = (SOLO,)
 
-    def __init__(self, env: Any) -> None:
-        self.env = env
+    def __init__(self, env: Any, masks: MaskMethod | None) -> None:
+        self.env, self._masks = env, masks
         self.agents: tuple[str, ...] = ()
 
     def observation_space(self, name: str) -> Any:
@@ -32,10 +33,17 @@ class Solo:
 
     def reset(self, seed: int) -> list[dict[str, Any]]:
         self.agents = self.possible_agents
-        return _by_agent(checked_reset(self.env, seed))
+        seen, info = checked_reset(self.env, seed)
+        return _by_agent([seen, with_mask(info, self._masks()) if self._masks else info])
 
     def step(self, actions: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return _by_agent(checked_step(self.env, actions[SOLO]))
+        return _by_agent(self.step_alone(actions[SOLO]))
+
+    def step_alone(self, action: Any) -> Any:
+        result = checked_step(self.env, action)
+        if self._masks is None or result[2] or result[3]:
+            return result
+        return *result[:4], with_mask(result[4], self._masks())
 
 
 def _by_agent(result: Sequence[Any]) -> list[dict[str, Any]]:
@@ -44,11 +52,7 @@ def _by_agent(result: Sequence[Any]) -> list[dict[str, Any]]:
 
 def as_made(game: Any) -> Any:
     """What the user's maker returned."""
-    return game.env if isinstance(game, Solo | InTurns) else game
-
-
-def close_game(game: Any) -> None:
-    close(as_made(game))
+    return game.env if isinstance(game, Adapted) else game
 
 
 class Solos(Games):
@@ -59,9 +63,6 @@ class Solos(Games):
     """
 
     _has_names = False
-
-    def _close(self, game: Any) -> None:
-        close_game(game)
 
     def _advance(self, actions: np.ndarray) -> None:
         if self.seats > 1 or len(self._known_codecs) > 1:
@@ -75,7 +76,7 @@ class Solos(Games):
                 if self._deadline is None:
                     self._begin(world, self._episodes[world].number + 1)
                 continue
-            seen, reward, terminated, truncated, info = result = checked_step(game.env, move)
+            seen, reward, terminated, truncated, info = result = game.step_alone(move)
             self._infos[world] = info
             if terminated or truncated:
                 self._take(world, _by_agent(result))
@@ -83,7 +84,7 @@ class Solos(Games):
                 type(seen) is np.ndarray
                 and (seen.shape, seen.dtype) == form
                 and isinstance(reward, float)
-                and not (info and MASK in info)
+                and not (info and (MASK in info or ENVPOOL_MASK in info))
             ):
                 rows[world] = seen
                 usual.append((world, reward))

@@ -1,39 +1,37 @@
 """What kind of environment the user gave, and how to make a batch of worlds from it."""
 
-import contextlib
-import dataclasses
+import copy
 import functools
 import importlib
 import inspect
-import logging
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from forge.blade.adapters.batched.infos import entry
+from forge.blade.adapters import normalising
 from forge.blade.adapters.batched.maker import BatchMaker
 from forge.blade.adapters.batched.modes import vector_adapter
-from forge.blade.adapters.batched.pool import UNSEEDED, is_pool
-from forge.blade.adapters.batched.vector import Vector, batch_seed, reset_batch
+from forge.blade.adapters.batched.pool import is_pool
+from forge.blade.adapters.batched.vector import Vector, batch_seed
+from forge.blade.adapters.first_look import info_of_batch, info_of_env, info_of_game
 from forge.blade.adapters.games import Games
 from forge.blade.adapters.global_state import no_state, space_of_state
-from forge.blade.adapters.lifecycle import close, no_exit, opened
-from forge.blade.adapters.old_api import checked_reset
-from forge.blade.adapters.solos import SOLO, Solo, Solos, as_made, close_game
-from forge.blade.adapters.spaces import Spaces
-from forge.blade.adapters.species import Others, TeamGames, TeamTurns, TeamView, team_of, teams
-from forge.blade.adapters.turns import InTurns, Turns, scripts_of
-from forge.blade.env import MASK, Env
-from forge.blade.info import EnvInfo, script_names
+from forge.blade.adapters.joint import JointGame, holds_several_agents
+from forge.blade.adapters.lifecycle import close, closed_on_failure, explained, no_exit, opened
+from forge.blade.adapters.mask_methods import MaskedGame, MaskMethod, mask_method
+from forge.blade.adapters.solos import Solo, Solos, as_made
+from forge.blade.adapters.spaces import READING, Spaces
+from forge.blade.adapters.species import Others, TeamGames, TeamTurns, TeamView
+from forge.blade.adapters.turns import InTurns, Turns
+from forge.blade.adapters.wrappers import scripts_of
+from forge.blade.env import Env
+from forge.blade.info import script_names
 from forge.core.errors import InputError, brief
-from forge.core.extras import require
 
-logger = logging.getLogger(__name__)
-
-_FEWEST_OPEN_SEATS = 64
 _OF_COPIES = (SyncVectorEnv, AsyncVectorEnv)
 
 
@@ -52,31 +50,62 @@ class Source:
         seats: int | None = None,
         vector: bool = True,
         species: str = "",
+        reading: int = READING,
     ) -> None:
         self._maker, self._kwargs, self._seats, self._species = maker, kwargs, seats, species
+        self._reading, self._joint = reading, False
+        self.wrapper_statistics: normalising.Statistics = {}
+        """What the normalising wrappers of each environment that it makes are fixed at."""
         self._native = not isinstance(maker, str) and _takes(maker, "worlds")
         self._vector = vector and isinstance(maker, str)
         if isinstance(maker, str) and maker.startswith("forge/"):
             importlib.import_module("forge.blade.export")
         self._batches, self._batched = BatchMaker(maker, kwargs, self._call), False
-        if self._native:
-            env = self._call(worlds=range(1), seed=0, **self._place("cpu"))
-        else:
-            env, self._batched = self._batches.first()
-            env = env if self._batched else _as_game(env)
-        self._solo = isinstance(env, Solo)
-        self._of_copies = self._batched and isinstance(env.unwrapped, _OF_COPIES)
-        try:
-            with no_exit():
-                self.module = _module_of(env)
-                if self._native or self._batched:
-                    self.info = _info_of_env(env) if self._native else _info_of_batch(env)
-                else:
-                    self.info = _info_of_game(env, seats, species)
-        finally:
-            close_game(env)
+        with closed_on_failure(), no_exit():
+            if self._native:
+                env = self._call(worlds=range(1), seed=0, **self._place("cpu"))
+            else:
+                env, self._batched = self._batches.first()
+            self._learn_from(env)
+        close(env)
         if species and not self.info.other_agents:
             raise InputError("env.species is for a PettingZoo environment with several teams.")
+
+    def _learn_from(self, env: Any) -> None:
+        self.module = _module_of(env)
+        self._of_copies = self._batched and isinstance(env.unwrapped, _OF_COPIES)
+        self._gymnasium = isinstance(env, gymnasium.Env | VectorEnv)
+        adapts = self._gymnasium and self._reading > 2
+        self._wrappers = normalising.running_statistics(env) if adapts else {}
+        self._has_mask_method = self._masks_of(env) is not None
+        if self._native or self._batched:
+            self.info = info_of_env(env) if self._native else info_of_batch(env, self._reading)
+            return
+        if self._gymnasium and not isinstance(env, VectorEnv):
+            with explained("start"):
+                self._joint = holds_several_agents(env, self._masks_of(env))
+        self.info = info_of_game(self._as_game(env), self._seats, self._species, self._reading)
+
+    def statistics_for(
+        self, spaces: Spaces, trained: normalising.Statistics, same_run: bool
+    ) -> normalising.Statistics:
+        """For its normalising wrappers: those that weights were `trained` with, or new ones."""
+        if same_run:
+            normalising.check_has_wrappers(self._wrappers, trained)
+        kept = {
+            key: trained[key]
+            for key, own in self._wrappers.items()
+            if key in trained and trained[key]["var"].size == np.size(own.var)
+        }
+        if kept.keys() == self._wrappers.keys():
+            return kept
+        adapter: Any = self.make(spaces, range(1), 0)
+        try:
+            with no_exit():
+                env = adapter.env if isinstance(adapter, Vector) else as_made(adapter.game(0))
+                return normalising.measure(adapter, env, spaces) | kept
+        finally:
+            close(adapter)
 
     def make_among(
         self, make_others: Callable[[], Others], spaces: Spaces, worlds: range, seed: int
@@ -103,12 +132,11 @@ class Source:
             return env
         if self._batched:
             batch = self._batches(len(worlds), batch_seed(seed, worlds, 0))
-            if is_pool(batch) and not (self._batches.takes_seed or worlds.start):
-                logger.warning(UNSEEDED)
             return vector_adapter(batch, self._batches, spaces, worlds, seed)
         if self._vector and (batch := self._vector_form(len(worlds))):
             return Vector(batch, lambda count, _: self._vector_form(count), spaces, worlds, seed)
-        kind = Solos if self._solo else Turns if self.info.turn_based else Games
+        solo = self._gymnasium and not self._joint
+        kind = Solos if solo else Turns if self.info.turn_based else Games
         return kind(self._game, spaces, worlds, self.info.seats, list(self.info.agents), seed)
 
     def check_changes(self, changes: Mapping[str, Any]) -> None:
@@ -120,7 +148,7 @@ class Source:
                 f"which never reset together. {remedy}"
             )
         kwargs = {**self._kwargs, **changes}
-        changed = Source(self._maker, kwargs, self._seats, False, self._species).info
+        changed = Source(self._maker, kwargs, self._seats, False, self._species, self._reading).info
         cast = operator.attrgetter("agents", "other_agents", "seats")
         if cast(changed) != cast(self.info):
             raise InputError(
@@ -130,7 +158,7 @@ class Source:
 
     def state_space(self) -> Any:
         """It makes an environment, to ask it."""
-        if self._solo or self._batched:
+        if self._gymnasium and not self._joint:
             raise no_state("this is a Gymnasium environment")
         env = self._call(worlds=range(1), seed=0) if self._native else self._game()
         try:
@@ -138,7 +166,7 @@ class Source:
                 env.reset(**({} if self._native else {"seed": 0}))
                 return space_of_state(as_made(env), by_world=self._native)
         finally:
-            close_game(env)
+            close(env)
 
     def has_a_copy_per_world(self) -> bool:
         return not (self._native or self.has_vector_form())
@@ -156,7 +184,21 @@ class Source:
         return {"device": device} if free else {}
 
     def _game(self, changes: Mapping[str, Any] | None = None) -> Any:
-        return _as_game(self._made_with({**self._kwargs, **(changes or {})}))
+        return self._as_game(self._made_with({**self._kwargs, **(changes or {})}))
+
+    def _as_game(self, env: Any) -> Any:
+        masks = self._masks_of(env)
+        if isinstance(env, gymnasium.Env) and not isinstance(env, VectorEnv):
+            return (JointGame if self._joint else Solo)(env, masks)
+        if hasattr(env, "agent_iter"):
+            return InTurns(env, masks)
+        if problem := _why_not_parallel(env):
+            close(env)
+            raise InputError(problem)
+        return MaskedGame(env, masks) if masks else env
+
+    def _masks_of(self, env: Any) -> MaskMethod | None:
+        return mask_method(env) if self._reading > 2 else None
 
     def _call(self, **extra: Any) -> Any:
         return self._made_with(self._kwargs, **extra)
@@ -164,42 +206,35 @@ class Source:
     def _made_with(self, kwargs: Mapping[str, Any], /, **extra: Any) -> Any:
         maker = self._maker
         make = functools.partial(gymnasium.make, maker) if isinstance(maker, str) else maker
-        with _explained("be made"):
-            return opened(lambda: make(**extra, **kwargs))
+        with explained("be made"):
+            env = opened(lambda: make(**extra, **copy.deepcopy(dict(kwargs))))
+        normalising.fix_statistics(env, self.wrapper_statistics)
+        return env
 
     def _vector_form(self, worlds: int) -> Any:
         spec = gymnasium.registry.get(str(self._maker).rpartition(":")[2])
         if spec is None or spec.vector_entry_point is None or spec.additional_wrappers:
             return None
+        if self._joint or self._wrappers:
+            return None
+        kwargs = copy.deepcopy(dict(self._kwargs))
         try:
-            batch = opened(
-                lambda: gymnasium.make_vec(spec, worlds, "vector_entry_point", **self._kwargs)
-            )
+            batch = opened(lambda: gymnasium.make_vec(spec, worlds, "vector_entry_point", **kwargs))
         except TypeError:  # It takes other arguments than the single form.
             return None
         own = batch.single_observation_space, batch.single_action_space
         resets_next = batch.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP
-        if resets_next and [own] == list(self.info.agents.values()):
+        has_masks = not self._has_mask_method or mask_method(batch) is not None
+        has_scripts = script_names(scripts_of(batch)) == self.info.scripts
+        if resets_next and has_masks and has_scripts and [own] == list(self.info.agents.values()):
             return batch
         close(batch)
         return None
 
 
-def _as_game(env: Any) -> Any:
-    if isinstance(env, gymnasium.Env) and not isinstance(env, VectorEnv):
-        return Solo(env)
-    if hasattr(env, "agent_iter"):
-        return InTurns(env)
-    if problem := _why_not_parallel(env):
-        close(env)
-        raise InputError(problem)
-    return env
-
-
 def _module_of(env: Any) -> str:
     """Of the class inside all wrappers."""
-    core = as_made(env)
-    core = getattr(core, "unwrapped", core)
+    core = getattr(env, "unwrapped", env)
     if isinstance(core, SyncVectorEnv):
         core = core.envs[0].unwrapped
     elif isinstance(core, AsyncVectorEnv):
@@ -207,45 +242,6 @@ def _module_of(env: Any) -> str:
         if isinstance(entry_point, str):
             return entry_point.partition(":")[0]
     return "envpool" if isinstance(env, VectorEnv) and is_pool(env) else type(core).__module__
-
-
-def _info_of_batch(env: Any) -> EnvInfo:
-    with _explained("start"):
-        _, infos = reset_batch(env, 0)
-    agents = {SOLO: (env.single_observation_space, env.single_action_space)}
-    return EnvInfo(agents, episodic=True, masked=entry(infos, MASK, 0) is not None)
-
-
-def _info_of_env(env: Any) -> EnvInfo:
-    needed = [*Env.__annotations__, *(name for name in vars(Env) if name[0] != "_")]
-    if hasattr(env, "reset"):
-        env.reset()
-    if missing := [name for name in needed if not hasattr(env, name)]:
-        raise InputError(f"A Forge Env needs {', '.join(missing)}, which {env!r} lacks.")
-    return EnvInfo.of(env)
-
-
-def _info_of_game(game: Any, seats: int | None, species: str) -> EnvInfo:
-    with _explained("start"):
-        _, infos = checked_reset(game, 0)  # Some import their physics only now.
-    cast = list(getattr(game, "possible_agents", None) or ())
-    # A slot rests for a tick after a death, so worlds with open casts need some to spare.
-    most = getattr(game, "max_num_agents", len(game.agents))
-    room = seats or len(cast) or max(2 * most, _FEWEST_OPEN_SEATS)
-    if not (names := cast or list(game.agents)):
-        raise InputError("The environment has no agents after a reset.")
-    agents = {name: (game.observation_space(name), game.action_space(name)) for name in names}
-    others = {name: agents.pop(name) for name in names if species and team_of(name) != species}
-    if not agents:
-        known = ", ".join(teams(names))
-        raise InputError(f"The species {species!r} has no agents. The environment has {known}.")
-    infos = [info for name, info in dict(infos or {}).items() if name not in others]
-    masked = any(isinstance(info, Mapping) and info.get(MASK) is not None for info in infos)
-    own_seats = len(agents) if cast and not seats else room
-    info = EnvInfo(agents, own_seats, True, masked=masked, other_agents=others, all_seats=room)
-    if not isinstance(game, InTurns):
-        return info
-    return dataclasses.replace(info, turn_based=True, scripts=script_names(scripts_of(game.env)))
 
 
 def _why_not_parallel(env: Any) -> str | None:
@@ -271,16 +267,3 @@ def _takes(maker: Any, name: str) -> bool:
         return name in inspect.signature(maker).parameters
     except (TypeError, ValueError):
         return False
-
-
-@contextlib.contextmanager
-def _explained(doing: str) -> Iterator[None]:
-    """The errors that mean a wrong name, a wrong argument or a missing package."""
-    try:
-        yield
-    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
-        if "mujoco" in str(error).lower():
-            require("mujoco", "This environment", "mujoco", "imageio")
-        raise InputError(f"The environment needs a package that is missing: {error}") from error
-    except (TypeError, gymnasium.error.Error) as error:
-        raise InputError(f"The environment could not {doing}: {error}") from error

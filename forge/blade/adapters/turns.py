@@ -8,22 +8,24 @@ from typing import Any
 import numpy as np
 
 from forge.blade.adapters.games import Games
-from forge.blade.adapters.lifecycle import close
+from forge.blade.adapters.lifecycle import Adapted
+from forge.blade.adapters.mask_methods import AgentsMasks, MaskMethod
 from forge.blade.env import MASK
 from forge.core.errors import InputError, brief
 
 logger = logging.getLogger(__name__)
 
 
-class InTurns:
+class InTurns(Adapted):
     """An AEC game as a parallel one that takes the action of its `mover` alone.
 
     Only the mover and those who were cut short have an observation.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, masks: MaskMethod | None) -> None:
         self.env, self.possible_agents = env, getattr(env, "possible_agents", None)
         self.observation_space, self.action_space = env.observation_space, env.action_space
+        self._masks = AgentsMasks(masks, self.possible_agents) if masks else None
         self.agents: list[Any] = []
         self.mover: Any = None
         self.disagreement = ""
@@ -69,6 +71,8 @@ class InTurns:
             terminated[name], truncated[name] = died, cut_short
             env.step(None)
         self.agents = agents
+        if self._masks and self.mover is not None:
+            infos = self._masks.add_to(infos, [self.mover], in_turns=True)
         return observations, terminated, truncated, infos
 
     def _count_rewards(self, selected: Any, told: Any) -> None:
@@ -103,7 +107,6 @@ class Turns(Games):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.awaits_turn = np.ones(len(self.member), bool)
-        self.scripted_agents = scripts_of(self._games[0].env)
         self._warned = False
 
     def game_number(self, world: int) -> int:
@@ -111,9 +114,6 @@ class Turns(Games):
 
     def positions(self) -> np.ndarray:
         return np.array([(episode.number, self._tick) for episode in self._episodes])
-
-    def _close(self, game: Any) -> None:
-        close(game.env)
 
     def _take(self, world: int, result: Sequence[Any]) -> None:
         super()._take(world, result)
@@ -143,8 +143,3 @@ class Turns(Games):
     def _allowed(self, world: int, actions: np.ndarray) -> bool:
         slots = np.array([self._mover(world)])
         return self._spaces.allows(self._seen, slots, actions[slots % self.seats])
-
-
-def scripts_of(game: Any) -> Mapping[str, Any]:
-    scripts = getattr(getattr(game, "unwrapped", game), "scripted_agents", None)
-    return scripts if isinstance(scripts, Mapping) else {}

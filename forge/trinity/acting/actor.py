@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from forge.blade.adapters import normalising
 from forge.blade.adapters.codec import Codec
 from forge.blade.adapters.spaces import has_mask
 from forge.blade.env import MASK
@@ -27,10 +28,12 @@ class Actor:
         if not 0 <= member < len(saved.weights):
             raise InputError(f"Members are 0 to {len(saved.weights) - 1}, not {member}.")
         task = fit.task_of(saved, network)
-        self.greedy = greedy or saved.config.network.greedy
+        self.greedy = greedy or saved.config.acts_greedily
         self._spaces, self._mask_leaf = task.spaces, task.info.mask_leaf
         self._agents, self._masked = task.agents, saved.masked
         self._turn_based = task.info.turn_based
+        self._wrapper_statistics = task.wrapper_statistics
+        self._awaits_wrappers = bool(normalising.of_observations(task.wrapper_statistics))
         self._codecs = {n: Codec(task.spaces, *own, strict=True) for n, own in task.agents.items()}
         self._alike = all(own == next(iter(task.agents.values())) for own in task.agents.values())
         # One observation at a time is not worth compiling for.
@@ -38,6 +41,11 @@ class Actor:
         self._player = NetworkPlayer(task, slots=1)
         self._player.rng = generator(seed, "actor")
         self._player.load(saved.weights[member, None], saved.moments(task.normalised)[member, None])
+
+    def restore_wrappers(self, env: Any) -> None:
+        """Fix the normalising wrappers of `env` at the statistics that they had in training."""
+        normalising.restore_wrappers(env, self._wrapper_statistics)
+        self._awaits_wrappers = False
 
     def __call__(self, observation: Any, info: Any = None, *, agent: Any = None) -> Any:
         """`agent` is the name of the one that acts, where agents have different spaces."""
@@ -64,6 +72,12 @@ class Actor:
         return next(iter(self._codecs)) if self._alike else str(agent)
 
     def _read(self, agent: str, observation: Any, info: Any) -> dict[str, np.ndarray]:
+        if self._awaits_wrappers:
+            raise InputError(
+                "This policy was trained behind a NormalizeObservation wrapper, and a new one has "
+                "other statistics. Call policy.restore_wrappers(env) before you reset the "
+                "environment, and give the policy the wrapped environment's observations."
+            )
         seen = self._spaces.empty(1)
         if not self._codecs[agent].write(seen, 0, observation, info):
             self._check_it_needs_no_mask(agent, info)
@@ -86,7 +100,8 @@ class Actor:
         if masked and (info is None or False not in self._masked):
             raise InputError(
                 f"This policy was trained with an {MASK}, and cannot tell what is legal without "
-                "one. Call it as policy(observation, info), with the environment's own."
+                "one. Call it as policy(observation, info), with the environment's own, or as "
+                f'policy(observation, {{"{MASK}": env.action_masks()}}).'
             )
 
     def reset(self) -> None:

@@ -28,7 +28,10 @@ class ObservationChecks:
         self._leaves = task.spaces.leaves
         padded = len({str(seen) for seen, _ in task.agents.values()}) > 1
         boxes = {name: leaf for name, leaf in self._leaves.items() if isinstance(leaf, Box)}
-        self._bounds = {n: b for n, leaf in boxes.items() if (b := _bounds_of(leaf, padded))}
+        types = task.spaces.stored_types
+        self._bounds = {
+            n: b for n, box in boxes.items() if (b := _bounds_of(box, types[n], padded))
+        }
         self._warned_of_masks = False
 
     def check(self, env: Env, slots: np.ndarray, seen: Observations) -> None:
@@ -65,10 +68,11 @@ class ObservationChecks:
         return seen | {MASK: masks}
 
 
-def _bounds_of(box: Any, padded: bool) -> tuple[np.ndarray, np.ndarray] | None:
+def _bounds_of(box: Any, stored: type, padded: bool) -> tuple[np.ndarray, np.ndarray] | None:
     """`None` if no value can lie outside. Padding is zeros."""
+    kind = np.promote_types(stored, np.float32)
     with np.errstate(over="ignore"):
-        low, high = box.low.ravel().astype(np.float32), box.high.ravel().astype(np.float32)
+        low, high = box.low.ravel().astype(kind), box.high.ravel().astype(kind)
     whole = np.iinfo(box.dtype.name) if box.dtype.kind in "iu" else None
     lowest, highest = (whole.min, whole.max) if whole else (-np.inf, np.inf)
     if (low == lowest).all() and (high == highest).all():

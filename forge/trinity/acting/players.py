@@ -1,12 +1,13 @@
 """Who acts: a network with its normaliser and memory, or a script."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from forge.blade.adapters.nesting import Keys, is_nested, part_at
 from forge.blade.env import MASK, Env, Observations
 from forge.blade.info import RANDOM
 from forge.core.errors import InputError
@@ -106,7 +107,7 @@ class NetworkPlayer(BasePlayer):
         self.device, self._slots = device, slots
         size = 0 if task.compilable else getattr(task.make_network(), "state_size", 0)
         self.memory = Memory(slots, size, device) if size else None
-        self.greedy = task.config.algo.greedy
+        self.greedy = False
         self.chooser: Callable[[Observations, np.ndarray], Decision] | None = None
         """What decides in place of `choose`."""
         self.room: Callable[[], Observations] | None = None
@@ -148,13 +149,16 @@ class NetworkPlayer(BasePlayer):
 
     @property
     def samples(self) -> bool:
-        return not (self.greedy or self.task.config.network.greedy)
+        return not (self.greedy or self.task.config.acts_greedily)
 
     def choose(self, seen: Observations, rows: np.ndarray, sample: bool = True) -> Decision:
         """It changes no memory. Unless it is to `sample`, it draws no luck."""
         shape = len(rows), self.task.spaces.parts
         noise = self.rng.random(shape, np.float32) if sample and self.samples else None
-        return self.policy.act(self.normaliser.apply(seen, rows), rows, noise)
+        seen = self.normaliser.apply(seen, rows)
+        for name in self.task.narrowed:
+            seen[name] = seen[name].astype(np.float32)
+        return self.policy.act(seen, rows, noise)
 
     def choose_and_remember(
         self, seen: Observations, rows: np.ndarray, places: np.ndarray
@@ -192,26 +196,44 @@ class Scripted(BasePlayer):
         spaces, scripts = self.task.spaces, getattr(batch.env, "scripted_agents", {})
         own = self._name != RANDOM or RANDOM in scripts
         given = scripts[self._name](seen, self.rng) if own else self._at_random(seen, len(rows))
-        actions, nothing = np.asarray(given), torch.zeros(len(rows))
-        if actions.size != len(rows) * spaces.parts or len(actions) != len(rows):
-            raise InputError(
-                f"The scripted agent {self._name!r} must give actions of shape "
-                f"{(len(rows), spaces.parts)}, not {actions.shape}."
-            )
-        actions = actions.reshape(len(rows), -1).astype(spaces.action_type)
-        if own and spaces.sizes and ((actions < 0) | (actions >= spaces.sizes)).any():
+        actions, nothing = self._as_rows(given, len(rows)), torch.zeros(len(rows))
+        sizes = np.array(spaces.sizes or 0)
+        if own and (((actions < 0) | (actions >= sizes) | (actions % 1 != 0)) & (sizes > 0)).any():
             raise InputError(
                 f"The scripted agent {self._name!r} chose an action outside {spaces.action}. "
                 "Choices count from 0."
             )
-        return Decision(torch.from_numpy(actions), nothing, nothing, {})
+        return Decision(torch.from_numpy(actions.astype(spaces.action_type)), nothing, nothing, {})
+
+    def _as_rows(self, given: Any, count: int) -> np.ndarray:
+        """A Tuple or Dict action may be given as a tuple or dict of arrays, or as flat rows."""
+        spaces = self.task.spaces
+        pieces: list[tuple[Keys, int]] = [((), spaces.parts)]
+        if is_nested(spaces.action) and isinstance(given, tuple | Mapping):
+            pieces = [(own.path, own.parts.stop - own.parts.start) for own in spaces.segments]
+        columns = []
+        for path, width in pieces:
+            try:
+                actions = np.asarray(part_at(given, path))
+            except LookupError:
+                actions = np.empty(0)
+            if actions.size != count * width or actions.shape[:1] != (count,):
+                place = f" for the part {'.'.join(map(str, path))!r}" if path else ""
+                raise InputError(
+                    f"The scripted agent {self._name!r} must give actions of shape "
+                    f"{(count, width)}{place}, not {actions.shape}."
+                )
+            columns.append(actions.reshape(count, width))
+        return np.concatenate(columns, 1)
 
     def _at_random(self, seen: Observations, count: int) -> np.ndarray:
         spaces = self.task.spaces
+        legal = seen.get(MASK, np.ones((count, spaces.outputs), bool))
+        if is_nested(spaces.action):
+            return spaces.legal_actions(legal != 0, self.rng)
         noise = self.rng.random((count, spaces.parts), np.float32)
         if not spaces.sizes:
             return spaces.bounded(2 * noise - 1)
-        legal = seen.get(MASK, np.ones((count, spaces.outputs), bool))
         if spaces.outputs < sum(spaces.sizes):  # A flag may always be off.
             legal = np.stack([np.ones_like(legal), legal], -1).reshape(count, -1)
         logits = torch.from_numpy(np.where(legal, 0, -np.inf))

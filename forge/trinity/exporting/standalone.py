@@ -1,5 +1,6 @@
 """What a greedy `Actor` computes, as one torch module that can be traced."""
 
+import math
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import Any, cast
@@ -9,9 +10,12 @@ import torch
 from gymnasium.spaces import Box, Dict, MultiDiscrete, flatdim
 from torch import nn
 
+from forge.blade.adapters import normalising
+from forge.blade.adapters.actions import Combinations, Segment, sizes_of
 from forge.blade.adapters.bounds import Bounds
 from forge.blade.adapters.codec import Codec
-from forge.blade.adapters.spaces import Spaces, has_mask, leaf_name, sizes_of, walk, without_mask
+from forge.blade.adapters.nesting import leaf_name, nested, part_at, walk
+from forge.blade.adapters.spaces import Spaces, has_mask, without_mask
 from forge.blade.env import MASK
 from forge.core.errors import InputError, unknown
 from forge.ethyr.normaliser import LIMIT, _mean_and_scale
@@ -42,6 +46,13 @@ class StandalonePolicy(nn.Module):
             tiles = MultiDiscrete(observation["tiles"].nvec, np.uint8)
             observation = Dict({**observation, "tiles": tiles})
         self.observation_space, self.action_space = without_mask(observation), action
+        self.wrapper_statistics = task.wrapper_statistics
+        """The `mean` and `var` of each normalising wrapper that the environment had in training."""
+        own_row = slice(member, member + 1)
+        self._source = saved._replace(
+            weights=saved.weights[own_row].clone(),
+            normaliser=None if saved.normaliser is None else saved.normaliser[own_row],
+        )
         self.network = task.make_network()
         setParameters(self.network, saved.weights[member])
         if isinstance(self.network, Harness):
@@ -62,8 +73,12 @@ class StandalonePolicy(nn.Module):
         )
         codec = Codec(task.spaces, observation, action)
         self.register_buffer("mask_columns", torch.from_numpy(codec.mask_columns()))
-        self.head = (_Choices if task.spaces.sizes else _Numbers)(task.spaces, action)
+        self.head = _Actions(task.spaces, action)
         self.requires_grad_(False)
+
+    def restore_wrappers(self, env: Any) -> None:
+        """Fix the normalising wrappers of `env` at the statistics that they had in training."""
+        normalising.restore_wrappers(env, self.wrapper_statistics)
 
     def forward(self, observation: Any, action_mask: Any = None, state: Any = None) -> Any:
         leaves = cast(list[_Leaf], list(self.leaves))
@@ -121,8 +136,7 @@ class _Leaf(nn.Module):
     def given(self, observation: Any) -> torch.Tensor | None:
         if self.path is None:
             return None
-        for key in self.path:
-            observation = observation[key]
+        observation = part_at(observation, self.path)
         if not observation.ndim or observation.shape[1:] != self.shape:
             raise InputError(
                 f"The policy takes a batch, so {self.name!r} must have shape "
@@ -145,34 +159,62 @@ class _Leaf(nn.Module):
         return ((values.to(self.mean.dtype) - self.mean) * self.scale).float().clamp(-LIMIT, LIMIT)
 
 
-class _Choices(nn.Module):
-    start: torch.Tensor
+class _Actions(nn.Module):
+    """From a `Harness`'s outputs to one agent's own actions, nested as its space is."""
 
     def __init__(self, common: Spaces, action: Any) -> None:
         super().__init__()
-        self.spans = list(pairwise(accumulate(common.sizes, initial=0)))[: len(sizes_of(action))]
+        self.space, own = action, dict(walk(action))
+        self.paths = [segment.path for segment in common.segments]
+        self.leaves = nn.ModuleList()
+        logit, mean = 0, sum(common.sizes)
+        for segment in common.segments:
+            if isinstance(segment.space, Box):
+                self.leaves.append(_Numbers(mean, own[segment.path], common.reading))
+                mean += math.prod(segment.space.shape)
+            else:
+                self.leaves.append(_Choices(logit, segment, own[segment.path]))
+                logit += sum(sizes_of(segment.space))
+
+    def forward(self, outputs: torch.Tensor) -> Any:
+        found = {path: leaf(outputs) for path, leaf in zip(self.paths, self.leaves, strict=True)}
+        return nested(self.space, found.__getitem__)
+
+
+class _Choices(nn.Module):
+    start: torch.Tensor
+    table: torch.Tensor | None
+
+    def __init__(self, first: int, common: Segment, action: Any) -> None:
+        super().__init__()
+        ends = accumulate(sizes_of(common.space), initial=first)
+        self.spans = list(pairwise(ends))[: len(sizes_of(action))]
         self.shape, self.dtype = action.shape, torch_type(action)
         self.register_buffer("start", torch.tensor(getattr(action, "start", 0), dtype=torch.long))
+        table = torch.from_numpy(action.table()) if isinstance(action, Combinations) else None
+        self.register_buffer("table", table)
 
     def forward(self, logits: torch.Tensor) -> torch.Tensor:
         choices = torch.stack([logits[:, start:end].argmax(1) for start, end in self.spans], 1)
+        if self.table is not None:
+            return self.table.index_select(0, choices[:, 0])
         return (choices.reshape(-1, *self.shape) + self.start).to(self.dtype)
 
 
 class _Numbers(nn.Module):
     limits: torch.Tensor
 
-    def __init__(self, common: Spaces, action: Box) -> None:
+    def __init__(self, first: int, action: Box, reading: int) -> None:
         super().__init__()
-        self.shape, self.dtype = action.shape, torch_type(action)
+        self.first, self.shape, self.dtype = first, action.shape, torch_type(action)
         # Where agents' Boxes differ the common one is unbounded, so this is the only stretch.
-        bounds = Bounds(action, common.reading)
+        bounds = Bounds(action, reading)
         limits = bounds.bottom, bounds.span, action.low.ravel(), action.high.ravel()
         self.register_buffer("limits", torch.tensor(np.array(limits, float)))
 
     def forward(self, outputs: torch.Tensor) -> torch.Tensor:
         bottom, span, low, high = self.limits
-        share = (outputs[:, : len(span)] + 1) / 2
+        share = (outputs[:, self.first : self.first + len(span)] + 1) / 2
         numbers = (bottom + share.to(span.dtype) * span).float().to(span.dtype)
         numbers = numbers if self.dtype.is_floating_point else numbers.round()
         return numbers.maximum(low).minimum(high).reshape(-1, *self.shape).to(self.dtype)

@@ -57,8 +57,15 @@ def set_buffers(module: nn.Module, buffers: Mapping[str, torch.Tensor]) -> None:
 
 
 def warn_of_missing(module: nn.Module, buffers: Mapping[str, torch.Tensor]) -> None:
-    persistent = module.state_dict().keys() & buffers_of(module).keys()
-    if missing := sorted(persistent - buffers.keys()):
+    """A network may gain a buffer. One that has lost a saved buffer too has probably renamed it."""
+    own = buffers_of(module).keys()
+    missing = sorted((module.state_dict().keys() & own) - buffers.keys())
+    if missing and (unused := sorted(buffers.keys() - own)):
+        raise InputError(
+            f"The weights come with the buffers {', '.join(unused)}, but the network has "
+            f"{', '.join(missing)}, so it would not act as it was trained to. Use the saved names."
+        )
+    if missing:
         logger.warning("The weights come without the network's buffers %s.", ", ".join(missing))
 
 

@@ -3,15 +3,18 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium.spaces import Discrete, MultiDiscrete, flatdim
 from torch import nn
 
 from forge.blade.adapters.images import Image, image_in
-from forge.blade.adapters.spaces import READING, walk
+from forge.blade.adapters.nesting import part_at, walk
+from forge.blade.adapters.spaces import READING
 
 _FILTERS = 32
 _LARGE_IMAGE, _SMALL_IMAGE = 64, 8
+_LARGEST_GRID, _LARGEST_CODE, _CODE_SCALE = 32, 16, 0.5
 
 
 class DefaultNetwork(nn.Module):
@@ -42,12 +45,8 @@ class DefaultNetwork(nn.Module):
             self.critic = _linear(inputs, 1, 1.0) if linear else tower(inputs, hidden, 1, 1.0)
 
     def forward(self, observation: Any, state: Any = None) -> tuple[torch.Tensor, ...]:
-        codes = []
-        for path, encoder in zip(self.paths, self.encoders, strict=True):
-            leaf = observation
-            for key in path:
-                leaf = leaf[key]
-            codes.append(encoder(leaf))
+        pairs = zip(self.paths, self.encoders, strict=True)
+        codes = [encoder(part_at(observation, path)) for path, encoder in pairs]
         code = torch.cat(codes, -1)
         if self.memory is None:
             return self.actor(code), self.critic(code)
@@ -98,12 +97,19 @@ class _OneHot(nn.Module):
 
 
 class _Convolutions(nn.Module):
-    """Halves the image until it is small."""
+    """Halves the image until it is small.
 
-    def __init__(self, image: Image, width: int) -> None:
+    A small image of bytes may hold codes in place of colours, as MiniGrid's does, and those would
+    all be near 0. If `largest_byte` is given, it is what a 1 in the image stands for, and the
+    image is read a second time at a scale that tells small codes apart.
+    """
+
+    def __init__(self, image: Image, width: int, largest_byte: int | None) -> None:
         super().__init__()
         self.shape, self.axes = image.shape, (0, *(1 + axis for axis in image.axes))
+        self.largest_byte = largest_byte
         channels, *sides = image.shape
+        channels *= 2 if largest_byte else 1
         stride = 4 if min(sides) >= _LARGE_IMAGE else 1
         layers: list[nn.Module] = []
         while not layers or max(sides) > _SMALL_IMAGE:
@@ -114,12 +120,18 @@ class _Convolutions(nn.Module):
         self.layers = nn.Sequential(*layers, nn.Flatten(), last, nn.ReLU())
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.layers(images.permute(self.axes).reshape(images.shape[0], *self.shape))
+        images = images.permute(self.axes).reshape(images.shape[0], *self.shape)
+        if self.largest_byte:
+            codes = (images * self.largest_byte).clamp(0, _LARGEST_CODE) * _CODE_SCALE
+            images = torch.cat([images, codes], 1)
+        return self.layers(images)
 
 
 def encoder_for(leaf: Any, hidden: int, reading: int) -> tuple[nn.Module, int]:
     if image := image_in(leaf, reading):
-        return _Convolutions(image, 2 * hidden), 2 * hidden
+        small = reading > 2 and leaf.dtype == np.uint8 and max(image.shape[1:]) <= _LARGEST_GRID
+        largest = int(leaf.high.max()) if small and leaf.high.max() > _LARGEST_CODE else None
+        return _Convolutions(image, 2 * hidden, largest), 2 * hidden
     return _OneHot(leaf) if isinstance(leaf, Discrete | MultiDiscrete) else _Flat(), flatdim(leaf)
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import nn
 
 from forge.blade.adapters import Spaces
-from forge.blade.adapters.spaces import leaf_name
+from forge.blade.adapters.nesting import leaf_name, nested
 from forge.blade.env import MASK
 from forge.core.errors import InputError
 from forge.ethyr.torch.rl.memory import STATE
@@ -39,7 +39,8 @@ class Harness(nn.Module):
         self.network, self.spaces, self.mask_leaf = network, spaces, mask_leaf
         self.critic, self._unfused = critic, unfused(network)
         self.state_size = int(getattr(network, "state_size", 0))
-        self.log_std = None if spaces.sizes else nn.Parameter(torch.zeros(spaces.outputs))
+        numbers = spaces.sizes.count(0) if spaces.sizes else spaces.parts
+        self.log_std = nn.Parameter(torch.zeros(numbers)) if numbers else None
 
     def forward(self, seen: Mapping[str, torch.Tensor]) -> tuple[Any, ...]:
         observation = self.structured(seen)
@@ -48,32 +49,47 @@ class Harness(nn.Module):
         results, extras = split_extras(results)
         outputs, value, *state = self._checked(results, next(iter(seen.values())).shape[0])
         value = value if self.critic is None else self.critic(seen)
-        outputs = outputs.clamp(-_LARGEST_OUTPUT, _LARGEST_OUTPUT)
-        illegal = self._illegal(seen)
-
-        def masked(values: torch.Tensor, fill: float) -> torch.Tensor:
-            return values if illegal is None else values.masked_fill(illegal, fill)
-
-        if self.log_std is not None:  # A padded number is a constant, and gets no gradient.
-            log_std = self.log_std.clamp(*_LOG_STD_RANGE).expand_as(outputs)
-            outputs = torch.cat([masked(outputs, 0), masked(log_std, 0)], -1)
-        elif isinstance(self.spaces.action, MultiBinary):
-            off, on = torch.zeros_like(outputs), masked(outputs, -torch.inf)
-            outputs = torch.stack([off, on], -1).flatten(1)
-        else:
-            outputs = masked(outputs, -torch.inf)
+        outputs = self._for_the_distribution(
+            outputs.clamp(-_LARGEST_OUTPUT, _LARGEST_OUTPUT), self._illegal(seen)
+        )
         return outputs, value.reshape(-1), *state, *([extras] if extras else [])
+
+    def _for_the_distribution(
+        self, outputs: torch.Tensor, illegal: torch.Tensor | None
+    ) -> torch.Tensor:
+        """The logits of all choices, then the means of all numbers, then their log deviations."""
+        logits, means, log_stds = [], [], []
+        segments, first = self.spaces.segments, 0
+
+        def cut(values: torch.Tensor, columns: slice) -> torch.Tensor:
+            return values[..., columns] if len(segments) > 1 else values
+
+        def masked(values: torch.Tensor, columns: slice, fill: float) -> torch.Tensor:
+            return values if illegal is None else values.masked_fill(cut(illegal, columns), fill)
+
+        for _, space, columns, _ in segments:
+            own = cut(outputs, columns)
+            if isinstance(space, Box):  # A padded number is a constant, and gets no gradient.
+                assert self.log_std is not None
+                numbers = slice(first, first := first + own.shape[-1])
+                log_std = cut(self.log_std.clamp(*_LOG_STD_RANGE), numbers).expand_as(own)
+                means.append(masked(own, columns, 0))
+                log_stds.append(masked(log_std, columns, 0))
+            elif isinstance(space, MultiBinary):
+                off, on = torch.zeros_like(own), masked(own, columns, -torch.inf)
+                logits.append(torch.stack([off, on], -1).flatten(1))
+            else:
+                logits.append(masked(own, columns, -torch.inf))
+        pieces = logits + means + log_stds
+        return torch.cat(pieces, -1) if len(pieces) > 1 else pieces[0]
 
     def structured(self, seen: Mapping[str, torch.Tensor]) -> Any:
         """The observations as `network` is given them."""
-        return self._structured(self.spaces.observation, seen)
-
-    def _structured(self, space: Any, seen: Mapping[str, torch.Tensor], *path: Any) -> Any:
-        if isinstance(space, Dict):
-            return {key: self._structured(part, seen, *path, key) for key, part in space.items()}
-        if isinstance(space, Tuple):
-            return tuple(self._structured(part, seen, *path, i) for i, part in enumerate(space))
-        return as_input(self.spaces, name := leaf_name(path), seen[name])
+        spaces = self.spaces
+        return nested(
+            spaces.observation,
+            lambda path: as_input(spaces, leaf_name(path), seen[leaf_name(path)]),
+        )
 
     def _illegal(self, seen: Mapping[str, torch.Tensor]) -> torch.Tensor | None:
         if self.mask_leaf:

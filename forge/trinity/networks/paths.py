@@ -58,4 +58,6 @@ def _compile_ahead(policy: TracedPolicy, task: Task) -> None:
 
 
 def _as_normalised(task: Task, seen: Observations) -> Observations:
-    return seen | {name: seen[name].astype(np.float32) for name in task.normalised}
+    return seen | {
+        name: seen[name].astype(np.float32) for name in (*task.normalised, *task.narrowed)
+    }

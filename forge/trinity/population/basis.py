@@ -31,6 +31,8 @@ class Basis:
     """Whether `buffers` holds just the network's, with any that were not given."""
     others: dict[str, Any] = field(default_factory=dict)
     """For a species: each other one's stored policy, or `random`. A runner keeps them current."""
+    wrapper_statistics: dict[str, Any] | None = None
+    """Of the environment's normalising wrappers. The first `Task` of a run fills it in."""
 
     @classmethod
     def of(cls, saved: saved_policy.SavedPolicy) -> Self:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
 
 from forge import InputError
 from forge.blade.adapters import Spaces
@@ -83,8 +83,11 @@ def test_what_counts_as_an_image(shape, dtype, expected):
 @pytest.mark.parametrize(
     ("observations", "actions", "message"),
     [
-        ([Dict(name=Text(4))], [POINT], "Unsupported observation space Text"),
-        ([POINT], [Tuple([POINT])], "Unsupported action space Tuple"),
+        ([Dict(name=Text(4))], [POINT], "nothing to see"),
+        ([Dict(seen=Sequence(POINT))], [POINT], "Unsupported observation space Sequence.* 'seen'"),
+        ([POINT], [Dict(say=Text(4))], "Unsupported action space Text.* at 'say'"),
+        ([POINT], [Tuple([])], "nothing to choose"),
+        ([POINT], [Tuple([POINT]), Tuple([POINT] * 2)], "the same parts"),
         ([POINT, POINT], [POINT, Discrete(2)], "of one kind, not Box and Discrete"),
         ([POINT, Box(0, 1, (2, 2))], [POINT], "different numbers of axes"),
         ([Dict()], [POINT], "nothing to see"),
@@ -220,8 +223,12 @@ def test_an_observation_may_be_flat_or_have_axes_of_one(shape):
     assert seen["observation"] == [[0, 1, 2], [3, 4, 5]]
 
 
-def test_fractions_in_a_box_of_bytes_get_a_warning(caplog):
-    encode((Box(0, 255, (2,), np.uint8), POINT), [3.0, 255.0])
-    assert not caplog.text
-    encode((Box(0, 255, (2,), np.uint8), POINT), [0.3, 0.9])
-    assert "cut to bytes" in caplog.text
+def test_fractions_in_a_box_of_bytes_are_refused_unless_a_stored_run_cut_them(caplog):
+    space = Box(0, 255, (2,), np.uint8)
+    assert encode((space, POINT), [3.0, 255.0])[0]["observation"] == [3, 255]
+    for values in ([0.3, 0.9], np.array([300, 1])):
+        with pytest.raises(InputError, match="uint8 cannot hold"):
+            encode((space, POINT), values)
+    stored = Spaces([space], [POINT], reading=2)
+    Codec(stored, space, POINT).write(seen := stored.empty(1), 0, [0.3, 1.9], None)
+    assert seen["observation"].tolist() == [[0, 1]] and "cut to bytes" in caplog.text

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from forge.blade.env import MASK
+from forge.blade.adapters.masks import INFO_KEYS
+from forge.blade.adapters.nesting import row_of
 from forge.core.errors import InputError
 
 FINAL_OBSERVATION, FINAL_INFO = "final_obs", "final_info"
@@ -30,7 +31,7 @@ def by_key(infos: Any) -> Any:
     if not isinstance(infos, list):
         return infos
     joined: dict[str, Any] = {}
-    for key in (MASK, FINAL_OBSERVATION, FINAL_INFO):
+    for key in (*INFO_KEYS, FINAL_OBSERVATION, FINAL_INFO):
         values = np.empty(len(infos), object)
         for world, info in enumerate(infos):
             values[world] = info.get(key)
@@ -43,17 +44,11 @@ def entry(infos: Any, key: str, world: int) -> Any:
     """One world's, or `None`."""
     if not infos or infos.get(key) is None or (f"_{key}" in infos and not infos[f"_{key}"][world]):
         return None
-    return _row(infos[key], world)
+    return row_of(infos[key], world)
 
 
 def final_info(infos: Any, world: int) -> Any:
     """What Forge reads of the info that came with a world's last observation."""
     if isinstance(last := infos.get(FINAL_INFO), Mapping):
-        return {MASK: entry(last, MASK, world)}
+        return {key: entry(last, key, world) for key in INFO_KEYS}
     return entry(infos, FINAL_INFO, world)
-
-
-def _row(batch: Any, world: int) -> Any:
-    if isinstance(batch, Mapping):
-        return {key: _row(part, world) for key, part in batch.items()}
-    return tuple(_row(part, world) for part in batch) if isinstance(batch, tuple) else batch[world]

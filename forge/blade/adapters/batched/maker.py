@@ -7,7 +7,7 @@ from typing import Any
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from forge.blade.adapters.batched.infos import autoreset_mode
-from forge.blade.adapters.batched.pool import check_pool, is_pool
+from forge.blade.adapters.batched.pool import check_pool, is_pool, reseeded
 from forge.blade.adapters.lifecycle import close
 from forge.core.errors import InputError
 
@@ -51,7 +51,7 @@ class BatchMaker:
         except BaseException:
             close(env)
             raise
-        return env
+        return reseeded(env, seed) if is_pool(env) and not self.takes_seed else env
 
 
 def _check(env: Any, count: int) -> None:

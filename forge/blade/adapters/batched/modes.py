@@ -1,10 +1,12 @@
 """The autoreset modes in which no world can rest for a tick between its episodes."""
 
-import logging
+import copy
+from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from forge.blade.adapters.batched.infos import (
     FINAL_INFO,
@@ -21,8 +23,6 @@ from forge.blade.adapters.final_info import Numbers
 from forge.blade.adapters.spaces import Spaces
 from forge.blade.env import MASK, Observations
 from forge.core.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 _COINCIDENCES = 8
 
@@ -50,13 +50,41 @@ class Restless(Vector):
         return super().arrivals()
 
 
+class _KeepsLastObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Copies an episode's last observation, which the reset that follows may write over."""
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        return (copy.deepcopy(result[0]), *result[1:]) if result[2] or result[3] else result
+
+
 class SameStep(Restless):
     """The step that ends an episode returns the next one's first observation."""
 
     _alike: int | None = 0
     """Truncations whose last observation was the next first one. `None` once that is settled."""
 
+    def _begin_episodes(self) -> None:
+        super()._begin_episodes()
+        copies = self.env.unwrapped.envs if isinstance(self.env.unwrapped, SyncVectorEnv) else []
+        self._guarded = [_KeepsLastObservation(own) for own in copies]
+        if self._guarded:
+            self._alike = None
+
+    def _step_all(self, actions: Any) -> Any:
+        """The guards are in place only for the step, so that a checkpoint does not hold them."""
+        if not self._guarded:
+            return super()._step_all(actions)
+        core = self.env.unwrapped
+        copies, core.envs = core.envs, self._guarded
+        try:
+            return super()._step_all(actions)
+        finally:
+            core.envs = copies
+
     def _after_step(self, seen: Any, infos: Any, empty: np.ndarray) -> np.ndarray:
+        if self._masks:
+            infos = self._masks.add_to(infos, np.ones(len(self.member), bool))
         ended = (self._terminated | self._truncated).nonzero()[0]
         before = {name: rows[ended] for name, rows in self._seen.items()} if len(ended) else {}
         masked = self._codec.write(self._seen, EVERY_ROW, seen, infos)
@@ -72,16 +100,27 @@ class SameStep(Restless):
         return ended
 
     def _final_numbers(self, slots: np.ndarray) -> Numbers:
-        """Where the environment ended the episode, the rest of its info is of the next one."""
+        """Where the environment ended the episode, most of its info is of the next one."""
         was_reset = np.zeros(len(self.member), bool)
         was_reset[self._ended_worlds] = True
         found: Numbers = {}
-        for keys, values in super()._final_numbers(slots).items():
-            is_final = keys[:1] == (FINAL_INFO,)
-            own = (was_reset[slots] == is_final) & ~np.isnan(values)
+        every = super()._final_numbers(slots)
+        for keys in sorted(every, key=lambda keys: keys[:1] == (FINAL_INFO,)):
+            is_final, values = keys[:1] == (FINAL_INFO,), every[keys]
+            own = ~np.isnan(values)
+            if is_final or not (keys and self._is_about_the_end(keys[0])):
+                own &= was_reset[slots] == is_final
             if own.any() and keys[:1] != (FINAL_OBSERVATION,):
                 found.setdefault(keys[is_final:], np.full(len(slots), np.nan))[own] = values[own]
         return found
+
+    def _is_about_the_end(self, key: Any) -> bool:
+        """Whether a key of the infos is given to some worlds only, and not by their reset.
+
+        So a vector wrapper such as `RecordEpisodeStatistics` reports on the episodes that ended.
+        """
+        flagged = not isinstance(self._infos, Mapping) or f"_{key}" in self._infos
+        return flagged and key not in self._told_at_reset
 
     def _see_last(self, world: int, infos: Any) -> None:
         used = not self._terminated[world]
@@ -100,19 +139,17 @@ class SameStep(Restless):
         elif not _same(last, before):
             self._alike = (self._alike or 0) + 1
         if self._alike == _COINCIDENCES:
-            self._alike = None
-            logger.warning(
-                'In each of %d truncations, info["%s"] was the next episode\'s first observation. '
-                "If `reset` writes over the array that `step` returned, values are learned from "
-                "the wrong state: return a copy.",
-                *(_COINCIDENCES, FINAL_OBSERVATION),
+            raise InputError(
+                f'In each of {_COINCIDENCES} truncations, info["{FINAL_OBSERVATION}"] was the next '
+                "episode's first observation, so values would be learned from the wrong state. If "
+                "`reset` writes over the array that `step` returned, return a copy. Otherwise use "
+                "another autoreset_mode."
             )
 
 
 class ResetByMask(Restless):
     """The environment resets nothing by itself."""
 
-    _watching = True
     _before_reset: Numbers
 
     def _after_step(self, seen: Any, infos: Any, empty: np.ndarray) -> np.ndarray:
@@ -123,9 +160,10 @@ class ResetByMask(Restless):
             # The reset may write over the step's infos.
             self._before_reset = super()._final_numbers(self._every_slot)
             seen, infos = self.env.reset(options={"reset_mask": ended.copy()})
-            masked = self._codec.write(self._first_seen, EVERY_ROW, seen, by_key(infos), ended)
+            infos = self._masks.add_to(by_key(infos), ended) if self._masks else by_key(infos)
+            masked = self._codec.write(self._first_seen, EVERY_ROW, seen, infos, ended)
             self._note_masks(masked, ended)
-            if self._watching and not ended.all():
+            if not ended.all():
                 self._check_the_others_go_on(~ended)
         return self._ended_worlds
 
@@ -138,10 +176,10 @@ class ResetByMask(Restless):
     def _check_the_others_go_on(self, others: np.ndarray) -> None:
         both = self._seen, self._first_seen
         if not _same(*({name: rows[others] for name, rows in seen.items()} for seen in both)):
-            self._watching = False
-            logger.warning(
+            raise InputError(
                 'reset(options={"reset_mask": ...}) changed the observations of worlds that the '
-                "mask leaves out. If it resets them too, lives run on across episodes."
+                "mask leaves out. If it resets them too, lives would run on across episodes. It "
+                "must return their latest observations, or use another autoreset_mode."
             )
 
 

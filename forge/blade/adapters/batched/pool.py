@@ -6,14 +6,11 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from forge.blade.adapters.lifecycle import close, opened
+from forge.blade.adapters.wrappers import layers
 from forge.core.errors import InputError
 
 ENVPOOL = "envpool:"
-
-UNSEEDED = (
-    "EnvPool takes a seed only as it is made, so all workers and evaluations will play the same "
-    "episodes. Let your maker take `seed`, and pass it on."
-)
 
 BOOKKEEPING = ("env_id", "players", "elapsed_step")
 """Keys of its infos that only repeat a life's world and lifetime."""
@@ -54,6 +51,22 @@ def _make(name: str, /, num_envs: int, seed: int, **kwargs: Any) -> Any:
 
 def is_pool(env: Any) -> bool:
     return any(kind.__module__.startswith("envpool.") for kind in type(env.unwrapped).__mro__)
+
+
+def reseeded(env: Any, seed: int) -> Any:
+    """`env` with a new pool inside its wrappers, as EnvPool takes a seed only when it is made.
+
+    Otherwise all workers and evaluations would play the same episodes.
+    """
+    *wrappers, old = layers(env)
+    kind = type(old.spec)
+    pool = type(old)(kind(kind.gen_config(**old.config | {"seed": seed, "env_seed": []})))
+    vars(pool).update({k: v for k, v in vars(old).items() if k.startswith("_render")})
+    if wrappers:
+        wrappers[-1].env = pool
+        return env
+    close(env)
+    return opened(lambda: pool)
 
 
 def check_pool(env: Any) -> None:

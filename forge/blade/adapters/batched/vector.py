@@ -1,5 +1,7 @@
 """Playing a vector environment that resets a world on the step after its episode ends."""
 
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,11 @@ from forge.blade.adapters.batched.resuming import Maker, Resumer
 from forge.blade.adapters.codec import EVERY_ROW, Codec
 from forge.blade.adapters.final_info import Numbers, of_batch
 from forge.blade.adapters.lifecycle import close
+from forge.blade.adapters.mask_methods import BatchMasks
 from forge.blade.adapters.old_api import checked_reset, checked_step
 from forge.blade.adapters.solos import SOLO
 from forge.blade.adapters.spaces import Spaces
+from forge.blade.adapters.wrappers import scripts_of
 from forge.blade.env import MASK, NOBODY, Observations
 from forge.core.errors import InputError
 from forge.core.seeds import generator
@@ -32,7 +36,14 @@ class Vector(Adapter):
         self._codec = Codec(spaces, env.single_observation_space, env.single_action_space)
         self._resumer = Resumer(self, make)
         self._infos: Any = None
+        self._masks: BatchMasks | None = None
+        self._told_at_reset: set[Any] = set()
+        """The keys that have been in the infos of a reset."""
         self._not_logged = BOOKKEEPING if is_pool(env) else (FINAL_OBSERVATION,)
+
+    @functools.cached_property
+    def scripted_agents(self) -> Mapping[str, Any]:
+        return scripts_of(self.env)
 
     def reset(self) -> None:
         self._vacate()
@@ -44,16 +55,22 @@ class Vector(Adapter):
     def _begin_episodes(self) -> None:
         self._terminated[:] = self._truncated[:] = False
         seed = batch_seed(self._seed, self.worlds, self._tick)
-        self._see(*reset_batch(self.env, seed))
+        self._masks = BatchMasks(self.env) if self.spaces.reading > 2 else None
+        self._reset_all(seed)
         if _resets_late(self.env):
             self._spend_late_resets(seed)
         self._arrivals = dict.fromkeys(range(len(self.worlds)), SOLO)
 
+    def _reset_all(self, seed: int) -> None:
+        seen, infos = reset_batch(self.env, seed)
+        self._told_at_reset.update(*infos if isinstance(infos, list) else [infos or ()])
+        self._see(seen, by_key(infos))
+
     def _spend_late_resets(self, seed: int) -> None:
         for _ in range(_MOST_RESETS):
-            actions = self._codec.actions(self.spaces.legal_actions(self._seen[MASK]))
+            actions = self._codec.batched_actions(self.spaces.legal_actions(self._seen[MASK]))
             _, _, terminated, truncated, _ = checked_step(self.env, actions, batched=True)
-            self._see(*reset_batch(self.env, seed))
+            self._reset_all(seed)
             if not (np.any(terminated) or np.any(truncated)):
                 return
             seed += 1
@@ -69,7 +86,7 @@ class Vector(Adapter):
         if self._deadline is not None and len(empty) and not self._seen[MASK].all():
             actions = actions.copy()  # Worlds that are done with the round must step all the same.
             actions[empty] = self.spaces.legal_actions(self._seen[MASK][empty])
-        seen, *outcome, infos = checked_step(self.env, self._codec.actions(actions), batched=True)
+        seen, *outcome, infos = self._step_all(self._codec.batched_actions(actions))
         try:
             self._reward[:], self._terminated[:], self._truncated[:] = outcome
         except (TypeError, ValueError) as error:
@@ -82,6 +99,9 @@ class Vector(Adapter):
         if self._deadline is None:
             self._arrivals = dict.fromkeys(starting.tolist(), SOLO)
 
+    def _step_all(self, actions: Any) -> Any:
+        return checked_step(self.env, actions, batched=True)
+
     def _after_step(self, seen: Any, infos: Any, empty: np.ndarray) -> np.ndarray:
         """Take in the observations. Returns the worlds that begin an episode in the next tick."""
         self._see(seen, infos)
@@ -93,6 +113,8 @@ class Vector(Adapter):
         return of_batch(self._infos, slots, len(self.member), self._not_logged)
 
     def _see(self, seen: Any, infos: Any) -> None:
+        if self._masks:
+            infos = self._masks.add_to(infos, ~(self._terminated | self._truncated))
         masked = self._codec.write(self._seen, EVERY_ROW, seen, infos, ~self._terminated)
         if type(masked) is not bool or masked not in self.came_with_mask:
             self._note_masks(masked, ~(self._terminated | self._truncated))
@@ -128,8 +150,7 @@ class Vector(Adapter):
 
 def reset_batch(env: Any, seed: int) -> tuple[Any, Any]:
     """EnvPool takes a seed only as it is made."""
-    seen, infos = checked_reset(env, None if is_pool(env) else seed, batched=True)
-    return seen, by_key(infos)
+    return checked_reset(env, None if is_pool(env) else seed, batched=True)
 
 
 def batch_seed(seed: int, worlds: range, tick: int) -> int:

@@ -86,6 +86,58 @@ class Gaussian:
         return (0.5 * ((2 * log_ratio).exp() + apart.square() - 1) - log_ratio).sum(-1)
 
 
-def distribution(outputs: torch.Tensor, sizes: tuple[int, ...]) -> MultiCategorical | Gaussian:
-    """`sizes` is the number of choices in each part of an action, and empty for real numbers."""
-    return MultiCategorical(outputs, sizes) if sizes else Gaussian(outputs)
+class Hybrid:
+    """Independent choices and normal numbers. A 0 in `sizes` marks a part that is a number.
+
+    `outputs` is the logits of all the choices, followed by a `Gaussian`'s. Actions are floats.
+    """
+
+    def __init__(self, outputs: torch.Tensor, sizes: tuple[int, ...]) -> None:
+        self.choices = MultiCategorical(outputs[..., : sum(sizes)], tuple(filter(None, sizes)))
+        self.numbers = Gaussian(outputs[..., sum(sizes) :])
+        self._sizes = sizes
+
+    def sample(self, noise: torch.Tensor) -> torch.Tensor:
+        for_choices, for_numbers = self._split(noise)
+        return self._joined(self.choices.sample(for_choices), self.numbers.sample(for_numbers))
+
+    def mode(self) -> torch.Tensor:
+        return self._joined(self.choices.mode(), self.numbers.mode())
+
+    def log_prob(self, actions: torch.Tensor) -> torch.Tensor:
+        choices, numbers = self._split(actions)
+        return self.choices.log_prob(choices) + self.numbers.log_prob(numbers)
+
+    def entropy(self) -> torch.Tensor:
+        return self.choices.entropy() + self.numbers.entropy()
+
+    def kl(self, other: Self) -> torch.Tensor:
+        """KL(self || other)."""
+        return self.choices.kl(other.choices) + self.numbers.kl(other.numbers)
+
+    def _split(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        choices = [values[..., part] for part, size in enumerate(self._sizes) if size]
+        numbers = [values[..., part] for part, size in enumerate(self._sizes) if not size]
+        return torch.stack(choices, -1), torch.stack(numbers, -1)
+
+    def _joined(self, choices: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
+        chosen, drawn = iter(choices.float().unbind(-1)), iter(numbers.unbind(-1))
+        return torch.stack([next(chosen if size else drawn) for size in self._sizes], -1)
+
+
+Distribution = MultiCategorical | Gaussian | Hybrid
+
+
+def only_choices(sizes: tuple[int, ...]) -> bool:
+    """Whether actions are integers."""
+    return bool(sizes) and all(sizes)
+
+
+def distribution(outputs: torch.Tensor, sizes: tuple[int, ...]) -> Distribution:
+    """`sizes` has the number of choices in each part of an action, and 0 for a real number.
+
+    It is empty if all the parts are real numbers.
+    """
+    if only_choices(sizes):
+        return MultiCategorical(outputs, sizes)
+    return Hybrid(outputs, sizes) if sizes else Gaussian(outputs)

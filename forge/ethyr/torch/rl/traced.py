@@ -15,7 +15,7 @@ from forge.ethyr.compiler.graph import UnsupportedError
 from forge.ethyr.compiler.machine.layout import By
 from forge.ethyr.compiler.program import OutOfBoundsError, Program
 from forge.ethyr.torch.device import upload
-from forge.ethyr.torch.rl.distributions import distribution
+from forge.ethyr.torch.rl.distributions import distribution, only_choices
 from forge.ethyr.torch.rl.loss import Objective, actor_critic
 from forge.ethyr.torch.rl.memory import STATE, Memory
 from forge.ethyr.torch.rl.policy import ModulePolicy, sequences, split_extras
@@ -36,6 +36,8 @@ class TracedPolicy(ModulePolicy):
     ) -> None:
         super().__init__(module, sizes, torch.device("cpu"), memory)
         self.programs, self._parts = Programs(module), parts
+        # The likeliest action comes of noise that is past every choice, or at a normal's median.
+        self._greedy_noise = np.where(sizes or 0, 2, 0.5)
         self._size = sum(weights.numel() for weights in module.parameters())
         self.may_change = True
         """Whether the module may read what can be set later. If so, each rollout checks it."""
@@ -50,7 +52,7 @@ class TracedPolicy(ModulePolicy):
         addresses = self._memory.addresses(np.zeros(count, np.int64)) if self._memory else {}
         seen = self._seen({**observations, **addresses})
         noise, *numbers = map(torch.from_numpy, rng.random((4, count, self._parts), np.float32))
-        actions = torch.zeros_like(noise, dtype=torch.int32) if self.sizes else noise
+        actions = torch.zeros_like(noise, dtype=torch.int32) if only_choices(self.sizes) else noise
         taken = dict(zip(_TAKEN, (actions, *(-part[:, 0] for part in numbers)), strict=True))
         self.programs.clear()
         try:
@@ -75,8 +77,9 @@ class TracedPolicy(ModulePolicy):
             self.programs.forget_if_changed()
             self._checked = True
         seen, luck = self._seen(observations), noise
-        if luck is None:  # The likeliest action is past every choice, or a normal's median.
-            luck = np.full((len(members), self._parts), 2 if self.sizes else 0.5, np.float32)
+        if luck is None:
+            luck = np.empty((len(members), self._parts), np.float32)
+            luck[:] = self._greedy_noise
         given = {**seen, _NOISE: torch.from_numpy(luck)}
         try:
             results = self._acting(seen, given).run(self._rows, given, members)

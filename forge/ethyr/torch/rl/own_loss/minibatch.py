@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from forge.ethyr.torch.device import upload
+from forge.ethyr.torch.rl.distributions import only_choices
 from forge.ethyr.torch.rl.learner import LearningSettings
 from forge.ethyr.torch.rl.loss import Terms
 from forge.ethyr.torch.rl.own_loss.networks import MemberNetworks, Outputs, Seen
@@ -41,7 +42,7 @@ class Minibatch:
         self.discount = float(np.broadcast_to(learning.discount, networks.members)[member])
 
         actions = self._take(samples.actions)
-        self.actions = actions.long() if networks.policy.sizes else actions
+        self.actions = actions.long() if only_choices(networks.policy.sizes) else actions
         self.old_log_prob = self._take(samples.log_prob)
         self.advantages = self._take(samples.advantage)
         self.returns = self._take(samples.returns)

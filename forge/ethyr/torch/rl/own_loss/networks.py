@@ -36,7 +36,7 @@ class Outputs(NamedTuple):
     """What a network makes of `n` observations."""
 
     policy: Any
-    """A `MultiCategorical`, or for real numbers a `Gaussian`."""
+    """A `MultiCategorical`, a `Gaussian` for real numbers, or a `Hybrid` for both."""
     value: torch.Tensor
     extras: Mapping[str, torch.Tensor]
     """The extra outputs that the network names, each `[n, ...]`."""
