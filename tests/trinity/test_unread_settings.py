@@ -11,6 +11,7 @@ from torch import nn
 
 import forge
 from forge import InputError
+from forge.blade.lib import stored_config
 from forge.trinity import Config, Search, Sword, Trinity, load_config
 from forge.trinity.recipes import RECIPES
 from forge.trinity.runs import plan, unread
@@ -164,10 +165,14 @@ def test_a_start_from_another_run_and_a_resume_name_only_what_they_are_given(tmp
     assert named == ["ga.sigma", "ars.top"]
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_a_recipes_settings_are_not_the_users(recipe):
-    config = load_config(recipe)
-    assert not config.given and not Config().updated(config.stored()).given
+def test_a_recipes_settings_are_not_the_users():
+    for config in map(load_config, RECIPES):
+        assert not config.given and not Config().updated(config.stored()).given
+
+
+def test_in_a_copy_of_a_runs_config_only_the_edits_are_the_users(tmp_path):
+    stored_config.write(tmp_path, load_config("combat-qd").updated({"es.sigma": 2}).stored())
+    assert load_config(tmp_path / "config.toml").given == {"es.sigma"}
 
 
 def test_settings_are_the_users_however_they_were_given(tmp_path):
@@ -231,8 +236,9 @@ def test_bounds_that_are_given_overrule_the_rate():
 @pytest.mark.slow
 def test_a_central_critic_adds_no_weights_to_a_search(tmp_path, caplog):
     given = {"env": KUHN, "algo": "cmaes", "workers": 1, "updates": 1}
-    plain = train(tmp_path / "plain", None, **given)
-    run = train(tmp_path / "run", None, {"network.central_critic": True}, **given)
+    settings = {"network.compiled": False}
+    plain = train(tmp_path / "plain", None, settings, **given)
+    run = train(tmp_path / "run", None, settings | {"network.central_critic": True}, **given)
     assert torch.equal(saved(run)["params"], saved(plain)["params"])
     assert "network.central_critic does nothing, as cmaes never reads it" in caplog.text
 

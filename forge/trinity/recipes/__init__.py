@@ -1,13 +1,17 @@
 """Named configs, and the user's own TOML files, which build on them."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from forge.blade.lib import run_files, stored_config
+from forge.core.compare import same
 from forge.core.errors import InputError, unknown
 from forge.core.files import PathLike
 from forge.core.settings import flatten
 from forge.trinity.config import Config
+from forge.trinity.config.config import defaults
 from forge.trinity.task import is_survival
 
 DEFAULT, GENERAL, FUNCTION = "forage", "general", "function"
@@ -36,11 +40,25 @@ def load_config(recipe: PathLike = DEFAULT, base: str | Config | None = None) ->
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     if stored_config.is_a_runs(path):
-        config = config.from_a_stranger()
+        config = config.from_a_stranger().as_preset(_chosen_in(settings))
     beside = [path.parent / Path(name).expanduser() for name in config.world.maps]
     return dataclasses.replace(
         config, world=dataclasses.replace(config.world, maps=tuple(map(str, beside)))
     )
+
+
+def _chosen_in(stored: Mapping[str, Any]) -> list[str]:
+    """A run's file lists every setting. The user chose those at values that no recipe has."""
+    shipped = [defaults(), *(dict(flatten(stored_config.read(own))) for own in RECIPES.values())]
+    values = dict(flatten(stored))
+    if values.get("world.maps"):
+        values.pop("world.size", None)  # Forge took it from the maps.
+
+    def is_shipped(name: str, value: Any) -> bool:
+        known = (own[name] for own in shipped if name in own)
+        return any(same(value, list(own) if isinstance(own, tuple) else own) for own in known)
+
+    return [k for k, v in values.items() if k in defaults() and not is_shipped(k, v)]
 
 
 def settings_without_recipe(recipe: PathLike) -> list[str] | None:

@@ -70,7 +70,6 @@ class DrivenRun(Native):
     def _make_algorithm(self, workers: Workers) -> OutsideOptimiser:
         algorithm = OutsideOptimiser(self.pantheon, workers)
         algorithm.request = self._request
-        algorithm.share_one_normaliser()
         # After a lost worker, the checkpoint must come to hold the last rows again.
         self._request.pending = self._request.rows is not None
         return algorithm
