@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 
 from forge.blade.adapters.batched.pool import ENVPOOL
 from forge.blade.adapters.bounds import Bounds
+from forge.blade.adapters.nesting import walk
 from forge.blade.adapters.species import teams
 from forge.blade.world.maps import read_maps
 from forge.core.errors import InputError
@@ -57,6 +58,7 @@ def check(config: Config, *, needs_maps: bool = True) -> Task:
     footprint.check_memory(task, max(maps[0].shape) if maps else world.size, place)
     _check_seats(task)
     if not config.TEST:
+        task.name_what_is_left_out()
         _check_opponents(task)
         _check_minibatches(task)
         _check_bounds(task)
@@ -135,7 +137,8 @@ def _check_network_settings(task: Task) -> None:
 
 
 def _check_bounds(task: Task) -> None:
-    for box in (action for _, action in task.agents.values() if isinstance(action, Box)):
+    leaves = (leaf for _, action in task.agents.values() for _, leaf in walk(action))
+    for box in (leaf for leaf in leaves if isinstance(leaf, Box)):
         if (span := Bounds(box, task.spaces.reading).span.max(initial=0)) > _WIDEST_USUAL_BOUNDS:
             logger.warning(
                 "Actions are spread over the bounds of %s, which are %g apart. If they stand for "
