@@ -159,7 +159,7 @@ def test_a_mistake_is_named_and_nothing_is_written(unbroken, tmp_path, monkeypat
 
 @pytest.mark.slow
 @pytest.mark.parametrize("action", ACTIONS[:4], ids=str)
-def test_onnx_acts_as_the_loaded_policy_does(tmp_path, caplog, action):
+def test_onnx_acts_as_the_loaded_policy_does(tmp_path, action):
     whole = isinstance(action, MultiDiscrete)
     space, env = (
         EVERY_KIND if whole else Box(2, 9, (3,)),
@@ -169,7 +169,6 @@ def test_onnx_acts_as_the_loaded_policy_does(tmp_path, caplog, action):
     module = forge.export(run, 1, out=tmp_path / "policy.onnx")
     actor = forge.load_policy(run, 1, greedy=True)
     assert_acts_alike(through_onnx(tmp_path / "policy.onnx"), module, actor, samples(space))
-    assert "ONNX" not in caplog.text
 
 
 @pytest.mark.slow
@@ -226,3 +225,26 @@ def test_a_network_that_resists_tracing_gets_a_warning_or_is_refused(tmp_path, c
     module, one = forge.export(run, out=out, network=Counting), torch.ones(1, 3)
     assert "batches of one" in caplog.text
     assert torch.export.load(out).module()(one) == module(one)
+
+
+@pytest.mark.slow
+def test_a_file_that_would_act_otherwise_is_not_written(tmp_path):
+    class Pooled(Own):
+        """ONNX ignores the divisor. In most places the first action hides that."""
+
+        def forward(self, observation):
+            logits, value = super().forward(observation)
+            total = nn.functional.avg_pool2d(observation[:, None, None], (1, 3), divisor_override=1)
+            return logits + total.flatten(1) + torch.tensor([50.0, 0, 0]), value
+
+    class Untraceable(Own):
+        def forward(self, observation):
+            logits, value = super().forward(observation)
+            return -logits if torch.compiler.is_exporting() else logits, value
+
+    run = trained(tmp_path / "run", Noise, network=Own)
+    for network, out in [(Pooled, tmp_path / "a.onnx"), (Untraceable, tmp_path / "a.pt2")]:
+        out.write_text("an earlier file")
+        with pytest.raises(InputError, match="would act otherwise"):
+            forge.export(run, out=out, network=network)
+        assert out.read_text() == "an earlier file"

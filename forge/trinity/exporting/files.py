@@ -1,23 +1,21 @@
-"""A `StandalonePolicy` as the bytes of a `.pt2` or an `.onnx` file."""
+"""A `StandalonePolicy` as the bytes of a `.pt2` or an `.onnx` file that acts as it does."""
 
 import contextlib
-import copy
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
-from gymnasium.spaces import Dict, Tuple, flatdim
+from torch import nn
 from torch.export import Dim, ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_map
 
 from forge.blade.adapters.spaces import walk
-from forge.blade.env import MASK
 from forge.core.errors import InputError, users_line
 from forge.trinity.exporting.standalone import StandalonePolicy
+from forge.trinity.exporting.trials import acts_alike, made_up
 
 logger = logging.getLogger(__name__)
 
@@ -27,79 +25,91 @@ _ROWS = 3  # Tracing takes a batch of 0 or 1 for a constant.
 def as_pt2(policy: StandalonePolicy) -> bytes:
     buffer = io.BytesIO()
     with _exporting("torch.export"):
-        torch.export.save(_traced(policy), buffer)
+        program, only_single_rows = _traced(policy, policy)
+        torch.export.save(program, buffer)
+        file = torch.export.load(io.BytesIO(buffer.getvalue())).module()
+        alike = acts_alike(policy, policy, file, only_single_rows)
+    if not alike:
+        raise InputError(
+            "The .pt2 file would act otherwise than the policy, so it was not written. The "
+            "network does something that torch.export does not record, such as a branch on the "
+            "size of the batch."
+        )
     return buffer.getvalue()
 
 
 def as_onnx(policy: StandalonePolicy) -> bytes:
-    names = [".".join(map(str, ("observation", *p))) for p, _ in walk(policy.observation_space)]
+    """A file may convert, and still have an operator that the runtime lacks or reads otherwise."""
+    outputs = _names("action", policy.action_space) + ["next_state"] * bool(policy.state_size)
+    revealing = _WithNetworkOutputs(policy)
     with _exporting("ONNX"):
-        program = _traced(policy)
-        args, options = program.example_inputs
+        program, only_single_rows = _traced(revealing, policy)
+        _, options = program.example_inputs
         converted = torch.onnx.export(
             program,
-            input_names=[*names, *options],
-            output_names=["action", "next_state"] if policy.state_size else ["action"],
+            input_names=[*_names("observation", policy.observation_space), *options],
+            output_names=[*outputs, "network_outputs"],
             verbose=False,
         )
         assert converted is not None
         batch = converted.model.graph.inputs[0].shape
         if batch is not None and not isinstance(batch[0], int):
             converted.rename_axes({str(batch[0]): "batch"})
-        data = converted.model_proto.SerializeToString()
-        _check_onnx(data, tree_leaves((args, options)), tree_leaves(policy(*args, **options)))
-    return data
+        model = converted.model_proto
+        file = _in_onnxruntime(model.SerializeToString())
+        alike = acts_alike(policy, revealing, file, only_single_rows)
+    if not alike:
+        raise InputError(
+            "The ONNX file would act otherwise than the policy, so it was not written. One of the "
+            "network's operations means something else in ONNX. Write that operation in another "
+            "way, or export a .pt2 file."
+        )
+    model.graph.output.pop()
+    return model.SerializeToString()
 
 
-def example(policy: StandalonePolicy, rows: int) -> tuple[tuple[Any], dict[str, torch.Tensor]]:
-    """The arguments that a file takes, drawn from the spaces."""
-    space = copy.deepcopy(policy.observation_space)
-    space.seed(0)
-    options = {}
-    if policy.masked:
-        options[MASK] = torch.ones(rows, flatdim(policy.action_space), dtype=torch.int8)
-    if policy.state_size:
-        options["state"] = torch.zeros(rows, policy.state_size)
-    return (_sample(space, rows),), options
+class _WithNetworkOutputs(nn.Module):
+    """Also gives the logits or means. Wrong ones can lead to the right actions in a short trial."""
+
+    def __init__(self, policy: StandalonePolicy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, observation: Any, action_mask: Any = None, state: Any = None) -> Any:
+        outputs: list[torch.Tensor] = []
+        with self.policy.head.register_forward_pre_hook(lambda _, given: outputs.extend(given)):
+            results = self.policy(observation, action_mask, state)
+        return *tree_leaves(results), *outputs
 
 
-def _sample(space: Any, rows: int) -> Any:
-    if isinstance(space, Dict):
-        return {key: _sample(part, rows) for key, part in space.items()}
-    if isinstance(space, Tuple):
-        return tuple(_sample(part, rows) for part in space)
-    low, high = (getattr(space, end, np.zeros(1)).astype(float) for end in ("low", "high"))
-    if np.abs([low, high]).max() > np.finfo(np.float32).max / 2:  # Too wide to draw from.
-        values = np.random.default_rng(0).normal(size=(rows, *space.shape)).clip(low, high)
-        return torch.from_numpy(values.astype(space.dtype))
-    return torch.from_numpy(np.array([space.sample() for _ in range(rows)], space.dtype))
+def _names(stem: str, space: Any) -> list[str]:
+    return [".".join(map(str, (stem, *path))) for path, _ in walk(space)]
 
 
-def _traced(policy: StandalonePolicy) -> ExportedProgram:
-    args, options = example(policy, _ROWS)
+def _traced(module: nn.Module, policy: StandalonePolicy) -> tuple[ExportedProgram, bool]:
+    """The program of a `module` that takes what `policy` does, and whether its batch must be 1."""
+    args, options = made_up(policy, _ROWS)
     shapes = tree_map(lambda _: {0: Dim.DYNAMIC}, {"observation": args[0], **options})
     with contextlib.suppress(Exception):  # A fault of another kind comes again.
-        return torch.export.export(policy, args, options, dynamic_shapes=shapes)
-    program = torch.export.export(policy, *example(policy, 1))
+        return torch.export.export(module, args, options, dynamic_shapes=shapes), False
+    program = torch.export.export(module, *made_up(policy, 1))
     logger.warning(
         "The file takes batches of one observation only, as the network fixes their size. "
         "Write x.shape[0] in place of len(x)."
     )
-    return program
+    return program, True
 
 
-def _check_onnx(data: bytes, inputs: list[torch.Tensor], expected: list[torch.Tensor]) -> None:
-    """A file may convert, and still have an operator that the runtime lacks or reads otherwise."""
+def _in_onnxruntime(data: bytes) -> Callable[..., Any]:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
-    given = {own.name: x.numpy() for own, x in zip(session.get_inputs(), inputs, strict=True)}
-    pairs = zip(session.run(None, given), expected, strict=True)
-    if not all(np.allclose(ours, theirs.numpy(), 1e-3, 1e-4) for ours, theirs in pairs):
-        logger.warning(
-            "On made-up observations the ONNX file acts otherwise than the network does in torch. "
-            "Unless actions were tied, one of its operations means something else in ONNX."
-        )
+
+    def run(observation: Any, **options: torch.Tensor) -> Any:
+        pairs = zip(session.get_inputs(), tree_leaves((observation, options)), strict=True)
+        return session.run(None, {own.name: values.numpy() for own, values in pairs})
+
+    return run
 
 
 @contextlib.contextmanager
