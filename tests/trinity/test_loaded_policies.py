@@ -230,12 +230,7 @@ def test_a_policy_needs_the_mask_that_it_was_trained_with(tmp_path, at_reset):
     assert at_reset or len({policy(np.zeros(3), {}) for _ in range(20)}) > 1
 
 
-def test_other_bounds_and_an_ambiguous_image_get_a_warning(tmp_path, caplog):
-    run = train_toy(tmp_path / "run", lambda: Noise(action=Box(-1, 1, (2,))), 0)
-    forge.evaluate(run, env=lambda: Noise(Box(-9, 9, (3,)), Box(-1, 1, (2,))), ticks=1)
-    assert not caplog.text
-    forge.evaluate(run, env=lambda: Noise(action=Box(-9, 9, (2,))), ticks=1)
-    assert "other bounds or starts" in caplog.text
+def test_an_ambiguous_image_gets_a_warning(tmp_path, caplog):
     train_toy(tmp_path / "image", lambda: Noise(Box(0, 1, (6, 7, 9))), 0)
     assert "read as 6 channels of 7 by 9" in caplog.text
 

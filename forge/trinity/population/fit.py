@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from forge.blade.adapters import Spaces
 from forge.blade.adapters.bounds import Bounds
 from forge.blade.adapters.description import rebuild
 from forge.blade.adapters.global_state import GlobalState
-from forge.blade.adapters.images import is_ambiguous
+from forge.blade.adapters.images import image_in, is_ambiguous
 from forge.blade.adapters.spaces import walk, without_mask
 from forge.blade.world.additions import NOTHING, Additions, difference
 from forge.core.errors import InputError
@@ -25,6 +25,9 @@ from forge.trinity.population.saved_policy import SavedPolicy
 from forge.trinity.task import Task
 
 logger = logging.getLogger(__name__)
+
+Agents = Iterable[Sequence[Any]]
+"""Each agent's observation space and action space."""
 
 
 def check(task: Task) -> None:
@@ -57,14 +60,19 @@ def check_meets(name: str, own: Task, task: Task) -> None:
     if changes := difference(before.meanings(), now.meanings()):
         raise InputError(f"It was trained in another variant of the survival world: {changes}.")
     if before.fingerprint != now.fingerprint:
-        logger.warning("%s was trained under other rules than %s has.", name, task.config.env.id)
+        logger.warning(
+            "%s was trained under other rules. It plays under those that %s has now.",
+            *(name, task.config.env.id),
+        )
     here = Spaces.of(task.agents.values(), own.spaces.reading)
     if (layout_of(own.spaces), own.spaces.kinds()) != (layout_of(here), here.kinds()):
         raise InputError(
             f"Its spaces are incompatible with the game's: it has {own.spaces.observation} "
             f"and {own.spaces.action}, and the game {here.observation} and {here.action}."
         )
-    for box in (action for _, action in task.agents.values() if isinstance(action, Box)):
+    _check_meanings(own.agents.values(), task.agents.values(), own.spaces.reading)
+    leaves = [leaf for _, action in task.agents.values() for _, leaf in walk(action)]
+    for box in (leaf for leaf in leaves if isinstance(leaf, Box)):
         if (Bounds(box, here.reading).span != Bounds(box, task.spaces.reading).span).any():
             raise InputError(
                 f"An earlier Forge trained it, and stretched its actions over the bounds of {box}, "
@@ -88,12 +96,7 @@ def _check_trained(task: Task, trained: Mapping[str, Any]) -> None:
         kinds = [[rebuild(space) for space in own] for own in trained["task"]["spaces"]]
         before = Spaces.of(kinds, task.spaces.reading)
         _check_spaces(before, task.spaces, size_of(shapes) == trained["size"])
-        if _meanings(kinds) != _meanings(task.agents.values()):
-            logger.warning(
-                "The spaces have other bounds or starts than the weights were trained with (%s), "
-                "so the same outputs or observations mean something else.",
-                kinds[0],
-            )
+        _check_meanings(kinds, task.agents.values(), task.spaces.reading)
     _check_state(trained["task"].get("state"), task)
     if size_of(shapes) == trained["size"] and (saved := trained["parameters"]):
         reordered = shapes.keys() == saved.keys() and list(shapes) != list(saved)
@@ -124,7 +127,10 @@ def _check_additions(before: Additions, task: Task) -> None:
             f"The weights were trained in another variant of the survival world: {changes}."
         )
     if same_run and config.TEST and before.fingerprint != now.fingerprint:
-        logger.warning("The rules of %s have changed since it was trained in.", config.env.id)
+        logger.warning(
+            "The rules of %s have changed since the run was trained. It plays under the new ones.",
+            config.env.id,
+        )
 
 
 def _check_spaces(before: Spaces, now: Spaces, same_weights: bool) -> None:
@@ -143,20 +149,39 @@ def layout_of(spaces: Spaces) -> tuple[Any, ...]:
     return spaces.shapes(), choices
 
 
-def _meanings(agents: Iterable[Sequence[Any]]) -> set[str]:
-    """What decides how numbers are shifted or scaled on their way in and out."""
-    found = set()
+def _check_meanings(before: Agents, now: Agents, reading: int) -> None:
+    """The same weights must see the same and do the same. Agents may come and go."""
+    trained: dict[str, list[tuple[Any, Any]]] = {}
+    for name, space, meaning in _meanings(before, reading):
+        trained.setdefault(name, []).append((space, meaning))
+    for name, space, meaning in _meanings(now, reading):
+        if name in trained and all(meaning != known for _, known in trained[name]):
+            raise InputError(
+                f"The environment's {name} has other bounds or starts than the weights were "
+                f"trained with, so they would act otherwise: it was {trained[name][0][0]}, and is "
+                f"now {space}. Give it the old space again, with a wrapper such as Gymnasium's "
+                "RescaleAction, TransformAction or TransformObservation."
+            )
+
+
+def _meanings(agents: Agents, reading: int) -> Iterator[tuple[str, Any, Any]]:
+    """Each leaf's name and space, and how its numbers are shifted or scaled on their way."""
     for observation, action in agents:
-        leaves = [leaf for _, leaf in walk(without_mask(observation))]
-        terms = [np.unique(getattr(space, "start", 0)) for space in (*leaves, action)]
-        terms += [
-            leaf.high.max(initial=0)
-            for leaf in leaves
-            if isinstance(leaf, Box) and leaf.dtype == np.uint8
-        ]
-        terms += [action.low, action.high] if isinstance(action, Box) else []
-        found.add(repr([np.asarray(term, float).tolist() for term in terms]))
-    return found
+        for stem, space in (("observation", without_mask(observation)), ("action", action)):
+            for path, leaf in walk(space):
+                terms = [getattr(leaf, "start", 0)]
+                if stem == "action" and isinstance(leaf, Box):
+                    bounds = Bounds(leaf, reading)
+                    terms = [bounds.bottom, bounds.span]
+                elif image_in(leaf, reading) and leaf.dtype == np.uint8:
+                    terms = [leaf.high.max()]
+                yield ".".join(map(str, (stem, *path))), leaf, list(map(_whatever_size, terms))
+
+
+def _whatever_size(numbers: Any) -> list[float]:
+    """One number if all are the same, as some networks fit spaces of any size."""
+    flat = np.ravel(numbers).astype(np.float32).tolist()
+    return flat[:1] if len(set(flat)) == 1 else flat
 
 
 def _warn_of_ambiguous_images(task: Task) -> None:
