@@ -43,8 +43,9 @@ def optimise(
 ) -> Run:
     """Run a search algorithm on `function`, and return the run, which has a `best_row`.
 
-    `function` takes `[N, size]` rows of float64 and returns `fitness[N]`, where more is better
-    and NaN did not play. Or it returns a mapping of `fitness` and further columns for `lives`.
+    `function` takes `[N, size]` rows of float64 and returns `fitness[N]`, or takes one row and
+    returns its fitness. More is better, and NaN did not play. It may also return a mapping of
+    `fitness` and further columns for `lives`.
     `start` is a row, a row for each member, a `.npy` file of either, or a run to take the best
     row of. Without it, each number is drawn from the standard normal distribution.
 

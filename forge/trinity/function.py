@@ -1,8 +1,6 @@
 """The worker of a run that has a function of the rows in place of an environment."""
 
-import functools
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,15 +8,13 @@ import torch
 
 from forge.blade.env import Columns
 from forge.blade.lib.tables import CheckedLives, length
-from forge.core.errors import InputError, brief
+from forge.core.errors import InputError
 from forge.core.seeds import generator
 from forge.ethyr.torch.evolve import Spread
 from forge.trinity.acting import seats
 from forge.trinity.config import Config
+from forge.trinity.objective import FITNESS, Objective, bound
 from forge.trinity.sword import Report
-
-FITNESS = "fitness"
-_OUR_COLUMNS = ("update", "worker", "member", "lifetime", "reward")
 
 
 class FunctionWorker:
@@ -36,16 +32,16 @@ class FunctionWorker:
         }
         self._steps = np.bincount(members, minlength=config.NPOP)
         self._rng = generator(config.run.seed, "worker", worker)
-        self.change_env({})
+        self._objective = Objective(config, {}, self._rng)
 
     def change_env(self, changes: Mapping[str, Any]) -> None:
-        self._function = bound(self._config, changes, self._rng)
+        self._objective.function = bound(self._config, changes, self._rng)
 
     def compete(
         self, weights: torch.Tensor, moments: np.ndarray, perturbation: Spread | None = None
     ) -> Report:
         rows = (perturbation.around(weights) if perturbation else weights).numpy()[self._share]
-        columns = _checked(self._function(rows.copy()), len(rows))  # It may write over its rows.
+        columns = self._objective(rows)
         fitness = columns.pop(FITNESS)
         lives = {**self._same_columns, "reward": fitness, **columns}
         info: dict[str, Any] = {"steps": self._steps, FITNESS: fitness}
@@ -61,40 +57,20 @@ class FunctionWorker:
     def start(self, worlds: Any = None, state: Any = None, update: int = 0) -> None:
         fresh = generator(self._config.run.seed, "worker", self._worker, update)
         self._rng.bit_generator.state = state["rng"] if state else fresh.bit_generator.state
+        self._objective.batched = state.get("batched") if state else None
 
     def saved(self) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-        return [{}], {"rng": self._rng.bit_generator.state}
+        return [{}], {"rng": self._rng.bit_generator.state, "batched": self._objective.batched}
 
     def living(self) -> Columns:
         return {}
 
 
-def bound(
-    config: Config, changes: Mapping[str, Any], rng: np.random.Generator | None = None
-) -> Callable[[np.ndarray], Any]:
-    """The function of the rows alone: with `env.kwargs` and their `changes`, and `rng` if asked."""
-    function, kwargs = config.own_code("env"), {**config.env.kwargs, **changes}
-    try:
-        signature = inspect.signature(function)
-    except (TypeError, ValueError):  # A built-in function may have none.
-        return functools.partial(function, **kwargs)
-    if "rng" in signature.parameters:
-        kwargs.setdefault("rng", rng)
-    try:
-        signature.bind(None, **kwargs)
-    except TypeError as error:
-        raise InputError(
-            f"The function {config.env.id} is called with the rows and env.kwargs: {error}."
-        ) from None
-    return functools.partial(function, **kwargs)
-
-
-def _checked(result: Any, count: int) -> Columns:
-    """Copies of what the function returned, by name."""
-    given = result if isinstance(result, Mapping) else {FITNESS: result}
-    if FITNESS not in given:
-        raise InputError(f"The function returned {brief(list(given))}, and no {FITNESS!r}.")
-    return {name: _column(name, values, count) for name, values in given.items()}
+def fitness_of(
+    config: Config, changes: Mapping[str, Any], rows: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """What the run's function gives `[N, D]` rows, outside any worker."""
+    return Objective(config, changes, rng)(rows)[FITNESS]
 
 
 def _without_infinities(fitness: np.ndarray) -> np.ndarray:
@@ -103,23 +79,3 @@ def _without_infinities(fitness: np.ndarray) -> np.ndarray:
         raise InputError("The function returned a fitness of +inf, which nothing can beat.")
     fitness[~(played := np.isfinite(fitness))] = np.nan
     return played
-
-
-def _column(name: Any, values: Any, count: int) -> np.ndarray:
-    if not (isinstance(name, str) and name.isidentifier()) or name in _OUR_COLUMNS:
-        raise InputError(
-            f"The function returned a column {brief(name)}. It needs a plain name, and none of "
-            f"{', '.join(_OUR_COLUMNS)}."
-        )
-    try:
-        column = np.asarray(values.detach().cpu() if isinstance(values, torch.Tensor) else values)
-    except (TypeError, ValueError, RuntimeError):
-        column = np.asarray(None)
-    if column.dtype.kind not in "biuf":
-        raise InputError(f"The function's {name} must be real numbers, not {brief(values)}.")
-    if column.shape != (count,):
-        raise InputError(
-            f"The function is given {count} rows at once, so its {name} must have shape "
-            f"({count},), not {column.shape}."
-        )
-    return column.astype(float)

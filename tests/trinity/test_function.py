@@ -110,7 +110,7 @@ def test_workers_in_processes_give_the_same_run(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"function": lambda rows: rows.sum()}, r"must have shape \(16,\), not \(\)"),
+        ({"function": lambda rows: rows**2}, r"must have shape \(16,\), not \(16, 3\)"),
         ({"function": lambda rows: {"cost": rows[:, 0]}}, "no 'fitness'"),
         ({"function": lambda rows: measured(rows) | {"member": rows[:, 0]}}, "a plain name"),
         ({"function": lambda rows: np.full(16, np.inf)}, r"\+inf"),
