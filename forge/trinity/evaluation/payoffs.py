@@ -1,48 +1,50 @@
 """What a matrix of payoffs says of its players. `payoff[i, j]` is `-payoff[j, i]`: i's lead."""
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 from scipy.sparse import csgraph
+
+_PRECISION = 1e9  # The lead over the mixture is about the payoffs among its players over this.
+_SHARPEST = 1e24  # Payoffs that are this much smaller than the largest count as draws.
+_LEAST_GROWTH, _MOST_GROWTH = 1 + 1e-6, 4.0
+_NEWTON_STEPS, _ROUNDING = 12, 1e-14
 
 
 def nash_mixture(payoff: np.ndarray) -> np.ndarray:
-    """Of the mixtures that no player beats, the one of most entropy (Balduzzi et al., 2018)."""
-    scaled = payoff / (np.abs(payoff).max() or 1)
-    used = _support(scaled)
-    leads = scaled[:, used]
+    """Of the mixtures that no player beats, the one of most entropy (Balduzzi et al., 2018).
 
-    def dual(prices: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = -prices @ leads
-        return special.logsumexp(logits), -leads @ special.softmax(logits)
-
-    # A player in the mixture has no lead over it, and any other has none or less.
-    bounds = [(None if own else 0, None) for own in used]
-    exactly = {"ftol": 0, "gtol": 1e-12}
-    prices = optimize.minimize(
-        dual, np.zeros(len(used)), jac=True, bounds=bounds, options=exactly
-    ).x
-    mixture = np.zeros(len(used))
-    mixture[used] = special.softmax(-prices @ leads)
-    return mixture
-
-
-def _support(payoff: np.ndarray) -> np.ndarray:
-    """Whether each player is in any unbeaten mixture.
-
-    By Tucker's theorem one such mixture has, for each player, either weight on it or a lead over
-    it. This finds the one in which the least of these is greatest.
+    It is the limit, as b grows, of the logit equilibrium `p = softmax(b * payoff @ p)`. Each of
+    those is unique, and no player leads it by more than `log(len(p)) / b`. So nothing rests on
+    deciding whether two nearly equal players are equal.
     """
-    count = len(payoff)
-    unbeaten = np.c_[payoff, np.zeros(count)]
-    decided = np.c_[payoff - np.eye(count), np.ones(count)]
-    mixture = optimize.linprog(
-        np.r_[np.zeros(count), -1],
-        A_ub=np.r_[unbeaten, decided],
-        b_ub=np.zeros(2 * count),
-        A_eq=np.r_[np.ones(count), 0][None],
-        b_eq=[1],
-    ).x[:count]
-    return mixture > -payoff @ mixture
+    scaled = payoff / (np.abs(payoff).max() or 1)
+    logits, sharpness, growth = np.zeros(len(payoff)), 0.25, _MOST_GROWTH
+    while sharpness < _SHARPEST and growth > _LEAST_GROWTH:
+        if (found := _logit_equilibrium(growth * sharpness * scaled, logits)) is None:
+            growth **= 0.5
+            continue
+        logits, sharpness, growth = found, growth * sharpness, min(growth**1.5, _MOST_GROWTH)
+        mixture = special.softmax(logits)
+        # A player that has dropped out sets no scale, however heavily it loses.
+        if sharpness * (np.abs(scaled) @ mixture)[mixture > 0].max() > _PRECISION:
+            break
+    return special.softmax(logits)
+
+
+def _logit_equilibrium(payoff: np.ndarray, logits: np.ndarray) -> np.ndarray | None:
+    """Solve `logits = payoff @ softmax(logits)` by Newton's method, if `logits` are near enough."""
+    for _ in range(_NEWTON_STEPS):
+        mixture = special.softmax(logits)
+        leads, sizes = payoff @ mixture, 1 + np.abs(payoff) @ mixture
+        errors = (logits - leads) / sizes  # Each equation rounds in proportion to its terms.
+        if np.abs(errors).max() < _ROUNDING:
+            return logits
+        jacobian = np.eye(len(payoff)) - (payoff - leads[:, None]) * mixture
+        try:
+            logits = logits - np.linalg.solve(jacobian / sizes[:, None], errors)
+        except np.linalg.LinAlgError:
+            break
+    return None
 
 
 def cycles(beats: np.ndarray) -> list[list[int]]:
