@@ -7,8 +7,11 @@ from forge.blade.world.layout import AGENT
 from forge.core import memory
 from forge.core.errors import InputError
 from forge.ethyr.workers import cluster
+from forge.trinity import algorithms
+from forge.trinity.acting import opponents
 from forge.trinity.networks.ann import heading_widths
 from forge.trinity.on_device import choice
+from forge.trinity.runs import copies
 from forge.trinity.task import Task
 
 _GIB = 2**30
@@ -20,15 +23,22 @@ _SAMPLE_BYTES = 120  # Beside its observation: actions, values, advantages and i
 _IMAGE_CODE = 2048  # About the numbers that the convolutions make of an image.
 _WEIGHTS = "weights (NPOP, network)"
 _ARCHIVE, _ARCHIVE_COPIES = "the archive (archive.cells, archive.centroids, network)", 5
+_POOL = "the frozen opponents (opponents.snapshots, NPOP, network)"
+_POOL_SERVER_COPIES, _POOL_WORKER_COPIES = 4, 3  # At the peak, while one is added or all are saved.
+_GAMES = "the games that choose the best (evaluation.worlds)"
 _PROCESSES = "processes (run.workers)"
 
 
-def memory_needed(task: Task, side: int) -> dict[str, float]:
-    """Bytes for full worlds (of `side` tiles a side, if survival), by what would shrink them."""
+def memory_needed(task: Task, side: int, copy: float = 0.0) -> dict[str, float]:
+    """Bytes for full worlds, by what would shrink them.
+
+    A survival world has `side` tiles a side. Another may have a copy of the environment, of `copy`
+    bytes.
+    """
     config = task.config
     run, world, slots = config.run, config.world, config.run.worlds * task.seats
     observation = sum(array.nbytes for own in task.all_spaces for array in own.empty(1).values())
-    worlds: float = slots * observation
+    worlds = slots * observation + run.worlds * copy
     if task.info.rules:  # Its tiles are bytes, and it has no mask beside `targets`.
         observation -= 3 * world.view**2 + task.spaces.outputs
         area = (side + world.view) ** 2
@@ -36,15 +46,33 @@ def memory_needed(task: Task, side: int) -> dict[str, float]:
         worlds = slots * slot + run.worlds * area * 8
     horizon = 0 if config.TEST else config.algo.horizon
     processes = 1 + run.workers * (config.backend != "inline")
+    games = config.evaluation.worlds if config.evaluation.interval and not config.TEST else 0
     return {
-        "worlds (run.worlds, world.agents, world.size)": worlds,
+        f"worlds (run.worlds{', world.agents, world.size' if task.info.rules else ''})": worlds,
+        _GAMES: worlds * games / run.worlds,
         "rollouts (algo.horizon, algo.epochs, run.worlds, world.agents)": (
             horizon * slots * (observation + _SAMPLE_BYTES + 8 * config.algo.epochs)
         ),
         _WEIGHTS: 4 * config.NPOP * (_weights(task) * _copies(run.workers) + _written_out(task)),
         _PROCESSES: _PROCESS_BYTES * processes,
         _ARCHIVE: _archive(task),
+        _POOL: _pool(task),
     }
+
+
+def _pool(task: Task) -> float:
+    """When it is full. A league keeps snapshots of every member, and other runs of every role."""
+    config = task.config
+    if not opponents.freezes_after(config, 0):
+        return 0
+    of_each_member = algorithms.find(config).freezes_opponents
+    lines = config.NPOP if of_each_member else int(opponents.roles(task).max()) + 1
+    each = _weights(task) * _pool_copies(config.run.workers) + _written_out(task)
+    return 4 * lines * (config.opponents.snapshots + 1) * each
+
+
+def _pool_copies(workers: int) -> int:
+    return _POOL_SERVER_COPIES + _POOL_WORKER_COPIES * workers
 
 
 def _archive(task: Task) -> float:
@@ -93,7 +121,8 @@ def _weights(task: Task) -> int:
 
 
 def check_memory(task: Task, side: int, place: torch.device) -> None:
-    parts, run = memory_needed(task, side), task.config.run
+    cost = copies.measure(task)
+    parts, run = memory_needed(task, side, cost.size), task.config.run
     if run.ray_address or (task.config.backend == "ray" and cluster.is_connected()):
         # The workers' part is on other machines.
         parts = _of_the_server(parts, run.workers)
@@ -113,11 +142,13 @@ def check_memory(task: Task, side: int, place: torch.device) -> None:
                 f"This run needs about {sum(needs.values()) / _GIB:,.1f} GiB of {name}, and there "
                 f"is {size / _GIB:,.1f} GiB. Most of it is for {max(needs, key=needs.__getitem__)}."
             )
+    copies.check_count(task, cost)
 
 
 def _of_the_server(parts: dict[str, float], workers: int) -> dict[str, float]:
     weights = parts[_WEIGHTS] * _SERVER_COPIES / _copies(workers)
-    return {_WEIGHTS: weights, _ARCHIVE: parts[_ARCHIVE]}
+    pool = parts[_POOL] * _POOL_SERVER_COPIES / _pool_copies(workers)
+    return {_WEIGHTS: weights, _POOL: pool, _ARCHIVE: parts[_ARCHIVE], _GAMES: parts[_GAMES]}
 
 
 def _all_on_gpu(
