@@ -122,3 +122,18 @@ def test_a_worker_lost_in_the_last_save_costs_neither_the_rows_nor_the_normalise
     assert forge.load_run(evaluator.path).events.kind.tolist() == ["worker replaced"]
     policy = forge.load_policy(evaluator.path, greedy=True)
     assert policy(np.float32([100]))[0] == pytest.approx(fitness, abs=1e-5)
+
+
+def test_rows_that_came_with_their_own_normalisers_keep_them(tmp_path):
+    class Drifting(Echo):
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return np.float32([self.np_random.uniform(0, 200)]), {}
+
+    settings = {"NPOP": 4, "run.worlds": 8, "network.hidden": 4, "algo.horizon": 4}
+    options = {"env": Drifting, "updates": 1, "workers": 1, "progress": False}
+    run = forge.train(run=tmp_path / "ppo", settings=settings | {"algo.minibatches": 1}, **options)
+    policies = [forge.load_policy(run, member, greedy=True) for member in (3, 2, 1, 0)]
+    with opened(tmp_path / "outside", weights=run) as evaluator:
+        fitness = evaluator(evaluator.first_rows[::-1]).fitness
+    assert fitness == pytest.approx([own(np.float32([100]))[0] for own in policies], abs=1e-5)

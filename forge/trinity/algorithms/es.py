@@ -1,11 +1,16 @@
 """Evolution strategies with mirrored sampling and centred ranks (Salimans et al., 2017)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from forge.core.settings import setting
 from forge.ethyr.torch.evolve import Perturbation, centred_ranks
+from forge.trinity.algorithms import uses
 from forge.trinity.algorithms.search import Search
 from forge.trinity.algorithms.settings import AlgorithmSettings
+from forge.trinity.config.uses import Use
+from forge.trinity.task import Task
 
 
 class EvolutionStrategy(Search):
@@ -21,11 +26,14 @@ class EvolutionStrategy(Search):
     settings: Settings
     centred = True
 
+    @classmethod
+    def settings_read(cls, task: Task) -> Iterator[Use]:
+        yield from super().settings_read(task)
+        yield from uses.of_optimiser(task.config)
+
     def ask(self) -> Perturbation:
-        members, params = self.config.NPOP, self.net.params
-        if not (params == params[0]).all():
-            self.net.breed(0, np.arange(1, members))
-        return Perturbation(int(self.rng.integers(2**31)), self.settings.sigma, members)
+        self._gather_at_champion(self.net.params.numpy(force=True))
+        return Perturbation(int(self.rng.integers(2**31)), self.settings.sigma, self.config.NPOP)
 
     def tell(self, rows: Perturbation, fitness: np.ndarray) -> None:
         ascent = rows.gradient(centred_ranks(fitness), self.net.params)

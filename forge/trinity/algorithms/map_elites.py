@@ -1,5 +1,7 @@
 """MAP-Elites (Mouret and Clune, 2015), with gradients if asked (Nilsson and Cully, 2021)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
@@ -7,6 +9,8 @@ from forge.core.settings import setting
 from forge.trinity.algorithms.learners import LEARNERS
 from forge.trinity.algorithms.quality_diversity import QualityDiversity
 from forge.trinity.algorithms.settings import AlgorithmSettings
+from forge.trinity.config.uses import Needs, Use
+from forge.trinity.task import Task
 
 
 class MapElites(QualityDiversity):
@@ -33,6 +37,17 @@ class MapElites(QualityDiversity):
     settings: Settings
     varied = learned = 0
     """The generations since copies last learned, and the updates that these have learned for."""
+
+    @classmethod
+    def settings_read(cls, task: Task) -> Iterator[Use]:
+        yield from super().settings_read(task)
+        own = task.config.map_elites
+        learns, on_a_line = own.learner != "none", own.variation == "iso-line"
+        yield Needs("map_elites.line_sigma", on_a_line, "map_elites.variation is not iso-line")
+        schedule = "map_elites.learning_updates map_elites.variations"
+        yield Needs(schedule, learns, "map_elites.learner is none")
+        if learns:
+            yield from LEARNERS[own.learner].settings_read(task)
 
     def update(self) -> None:
         settings, archive = self.settings, self.archive

@@ -1,16 +1,18 @@
 """The algorithm of an `Evaluator`'s run: it plays the rows of an optimiser outside Forge."""
 
-import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from forge.blade.env import Columns
 from forge.core.errors import InputError
+from forge.ethyr.torch.evolve import Samples
+from forge.trinity.algorithms import uses
 from forge.trinity.algorithms.base import Algorithm
+from forge.trinity.config.uses import Use
 from forge.trinity.task import Task
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -22,11 +24,13 @@ class Request:
     fitness: np.ndarray = field(init=False)
     lives: Columns = field(init=False)
     moments: np.ndarray | None = None
-    """The one normaliser of all rows."""
+    """The normaliser of all rows, or else that of each of the `owners`."""
+    owners: np.ndarray | None = None
+    """The first rows, if each came with a normaliser of its own. A row uses the nearest one's."""
 
 
 class OutsideOptimiser(Algorithm):
-    """Its normaliser never changes, so a row means the same in every update and afterwards."""
+    """Its normalisers never change, so a row means the same in every update and afterwards."""
 
     request: Request
 
@@ -39,15 +43,18 @@ class OutsideOptimiser(Algorithm):
                 "env.assign=turn."
             )
 
+    @classmethod
+    def settings_read(cls, task: Task) -> Iterator[Use]:
+        return uses.of_generations(task)
+
     def update(self) -> None:
         request, net = self.request, self.net
         assert request.rows is not None
         count = len(request.rows)
         row_of = np.arange(self.config.NPOP) % count  # Spare members give rows more lives.
-        net.replace_rows(request.rows[row_of])
-        if request.moments is None:
-            request.moments = self._normaliser()
-        net.moments[:] = request.moments
+        moments = self._normalisers(rows := request.rows[row_of])
+        net.replace_rows(rows)
+        net.moments[:] = moments
 
         _, reports = self.compete()
         for report in reports:
@@ -63,19 +70,16 @@ class OutsideOptimiser(Algorithm):
         request.fitness = net.task.info.scoring.fitness(earned, steps, lives)
         request.lives, request.pending = lives, False
 
-    def _normaliser(self) -> np.ndarray:
-        """That of the weights that the run started from, or else from a generation of its own."""
-        moments = self.net.moments
-        if self.net.task.normalised and not moments.any():
-            return np.sum([report.info["moments"] for report in self.compete()[1]], 0)
-        return moments[0].copy()
-
-    def share_one_normaliser(self) -> None:
-        """Members that start from another run may each bring their own."""
-        moments = self.net.moments
-        if (moments[..., :-1] != moments[0, :, :-1]).any():
-            logger.warning(
-                "The weights given have a normaliser for each member. All rows will use these "
-                "pooled, and so may not play just as they did."
-            )
-            moments[:] = moments.sum(0)
+    def _normalisers(self, rows: np.ndarray) -> np.ndarray:
+        """Those that the first weights brought, or else one from a generation of its own."""
+        request, net = self.request, self.net
+        if request.moments is None:
+            request.moments = net.moments[:1].copy()
+            if (net.moments[..., :-1] != net.moments[0, :, :-1]).any():
+                request.moments, request.owners = net.moments.copy(), net.model
+            elif net.task.normalised and not net.moments.any():
+                reports = self.compete(Samples(rows))[1]
+                request.moments[0] = np.sum([report.info["moments"] for report in reports], 0)
+        if request.owners is None:
+            return request.moments
+        return request.moments[cdist(rows, request.owners, "sqeuclidean").argmin(1)]

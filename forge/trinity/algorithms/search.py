@@ -2,7 +2,7 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,13 @@ from forge.blade.env import Columns
 from forge.blade.lib import tables
 from forge.ethyr.torch.evolve import Perturbation, Samples, Spread
 from forge.ethyr.torch.save import exact
+from forge.trinity.algorithms import uses
 from forge.trinity.algorithms.archiving import Archivist
 from forge.trinity.algorithms.base import Algorithm
+from forge.trinity.config.uses import Needs, Reads, Use
 from forge.trinity.population.rows import checked_rows
 from forge.trinity.sword import Report
+from forge.trinity.task import Task
 
 _NOT_STATE = {"pantheon", "workers", "config", "net", "settings", "lives", "_has_started"}
 _NOT_STATE |= {"_archivist"}
@@ -30,8 +33,20 @@ class Search(Algorithm):
     """In `tell`: the lives of the rows just played. `member` is the row that lived each."""
     _has_started = False
 
+    @classmethod
+    def settings_read(cls, task: Task) -> Iterator[Use]:
+        config = task.config
+        yield Reads("archive.*")
+        yield from uses.of_generations(task)
+        yield Needs("SHAREINIT", not cls.centred, "all members start from one centre")
+        if ":" in config.algo.name and not cls.centred:  # The user's `tell` may step the optimiser.
+            yield from uses.of_optimiser(config)
+
     def start(self, rows: np.ndarray) -> None:
-        """Set up from the members' `[P, D]` rows: at first, and after a return to the best."""
+        """Set up from the members' `[P, D]` rows.
+
+        It is called again after a return to the best, and after a resume on another task.
+        """
 
     @abstractmethod
     def ask(self) -> Any:
@@ -77,6 +92,14 @@ class Search(Algorithm):
             self.start(self.net.model)
         else:
             self.tell(rows, fitness)
+
+    def _gather_at_champion(self, rows: np.ndarray) -> np.ndarray:
+        """If the members' `rows` differ, make all copies of the best. Returns its row."""
+        if (rows == rows[0]).all():
+            return rows[0]
+        champion = self.net.champion()
+        self.net.breed(champion, np.delete(np.arange(len(rows)), champion))
+        return rows[champion]
 
     def _hand_out(self, rows: np.ndarray) -> Samples | None:
         """Make them the members, or else return what is to be played in their place."""

@@ -20,9 +20,7 @@ class Strategy(Search):
 
     def start(self, rows: np.ndarray) -> None:
         """A subclass calls this first."""
-        self.centre = rows[0].astype(float)
-        if (rows != rows[0]).any():
-            self.net.breed(0, np.arange(1, len(rows)))
+        self.centre = self._gather_at_champion(rows).astype(float)
 
     def update(self) -> None:
         if self._has_started and not torch.equal(self.net.params[0], self._row()):

@@ -30,7 +30,10 @@ class ArchiveConfig(Section):
         "What elites are ranked by; `score` is the environment's, such as lifetime",
         choices=("reward", "score"),
     )
-    offset: float = setting(0.0, "The fitness that adds nothing to the QD score")
+    offset: float | None = setting(
+        None,
+        "Where the QD score and `cma-mae`'s thresholds begin; none follows the lowest fitness",
+    )
     remeasure: int = setting(
         0, "Generations between those in which elites play again; 0 is never", low=0
     )

@@ -129,3 +129,36 @@ def test_its_attributes_are_all_its_state():
     for search in (first, second):
         minimise(search, cost, 9, np.random.default_rng(1))
     np.testing.assert_equal(vars(first), vars(second))
+
+
+def generations_to_solve(search, cost, seed, most=3000):
+    """It must never be exhausted on the way, and its covariance must stay positive definite."""
+    rng, count = np.random.default_rng(seed), default_population(len(search.mean))
+    while search.generation < most:
+        costs = cost(samples := search.sample(count, rng))
+        search.update(samples[np.argsort(costs)])
+        assert not search.exhausted
+        assert search.axes is None or np.linalg.eigvalsh(search.covariance).min() > 0
+        if costs.min() < 1e-8:
+            break
+    return search.generation
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5])
+def test_in_few_dimensions_it_needs_about_as_many_generations_as_cma(size):
+    def cost(rows):
+        return np.square(np.cumsum(rows - 1, -1)) @ np.logspace(0, 4, size)
+
+    def theirs(seed):
+        options = {"seed": seed + 1, "verbose": -9, "ftarget": 1e-8}
+        return cma.fmin2(cost, np.zeros(size), 0.5, options)[1].countiter
+
+    ours = [generations_to_solve(CMA.around(np.zeros(size), 0.5), cost, n) for n in range(9)]
+    assert np.median(ours) < 1.4 * np.median([theirs(seed) for seed in range(3)])
+
+
+@pytest.mark.parametrize("separable", [False, True])
+@pytest.mark.parametrize("target", [[1e9, 1e4, 1, 0.1], [1e-14, 1, 1e-7], [1e15]])
+def test_it_finds_numbers_of_any_size_without_a_restart(target, separable):
+    search = CMA.around(np.zeros(len(target)), 1.0, separable=separable, dtype=float)
+    assert generations_to_solve(search, lambda rows: np.square(rows / target - 1).sum(1), 0) < 1000

@@ -495,3 +495,27 @@ def test_an_elite_starts_a_function_and_its_measures_keep_their_meaning(tmp_path
         forge.optimise(bowl, run=tmp_path / "next", **options).best_fitness
         >= run.archive.fitness.max()
     )
+
+
+@pytest.mark.parametrize("settings", [{}, {"cma_mae": {"rate": 1, "parents": "improving"}}])
+def test_emitters_do_not_depend_on_the_sign_or_the_unit_of_fitness(tmp_path, settings):
+    def rows_under(name, factor, constant):
+        def changed(rows):
+            return bowl(rows) | {"fitness": factor * bowl(rows)["fitness"] + constant}
+
+        return asked(tmp_path / name, "cma-mae", 8, settings, changed)
+
+    plain = rows_under("plain", 1, 0)
+    for name, change in {"tiny": (1e-30, 0), "negative": (1, -1e6), "huge": (1e30, -1e33)}.items():
+        np.testing.assert_allclose(rows_under(name, *change), plain)
+        updates = forge.load_run(tmp_path / name).updates
+        assert updates.restarts.max() == 0 and updates.qd_score.is_monotonic_increasing
+
+
+@pytest.mark.parametrize("fitness", [-1, 0])
+def test_emitters_explore_where_all_fitness_is_the_same(tmp_path, fitness):
+    def level(rows):
+        return bowl(rows) | {"fitness": np.full(len(rows), fitness)}
+
+    updates = search(tmp_path, "cma-mae", 60, function=level).updates
+    assert updates.restarts.iloc[-1] < 5 and updates.coverage.iloc[-1] > 0.9

@@ -246,3 +246,16 @@ def test_a_strategy_of_your_own_gets_the_same_and_a_bad_centre_is_named(tmp_path
 def test_a_greedy_network_cannot_learn_by_gradients(tmp_path):
     with pytest.raises(InputError, match=r"network\.greedy=false"):
         train_toy(tmp_path, Noise, settings={"network.greedy": True})
+
+
+@pytest.mark.parametrize(("factor", "constant"), [(1e-200, 0), (1e200, 0), (1, 1e10)])
+@pytest.mark.parametrize(("algo", "updates"), [("cmaes", 55), ("ars", 3)])
+def test_the_unit_of_fitness_and_a_constant_in_it_change_nothing(
+    tmp_path, algo, updates, factor, constant
+):
+    def changed(rows):
+        return factor * bowl(rows) + constant
+
+    plain = generations(tmp_path / "plain", bowl, algo, updates)[1]
+    assert generations(tmp_path / "other", changed, algo, updates)[1] == pytest.approx(plain, 0.01)
+    assert not any(forge.load_run(tmp_path / "other").updates.get("restarts", []))
