@@ -83,6 +83,7 @@ def remembered(
     name = "-".join([measure.__name__, runs[-1].name, *(f"{k}{v}" for k, v in options.items())])
     path = flags.folder / "results" / f"maps{flags.maps}" / f"{name}.json"
     basis = [forge.status(run)["params_sha256"] for run in runs]
+    basis.append("whole lives")  # Results that counted agent-steps per death are measured again.
     if not path.exists() or json.loads(path.read_text())["basis"] != basis:
         publish(path, json.dumps({"basis": basis, "result": measure(*runs, **options)}).encode())
     return json.loads(path.read_text())["result"]

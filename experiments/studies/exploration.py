@@ -20,7 +20,9 @@ MEASURES = {
 
 def explored(run, agents, **options):
     survey = forge.survey(run, values=False, settings={"world.agents": agents}, **options)
-    return embyr.exploration(survey)
+    if (found := embyr.exploration(survey))["unfinished"]:
+        print(f"{run.name} has lower bounds: {found['unfinished']} lives had not ended.")
+    return found
 
 
 flags = parse_flags(__doc__)

@@ -14,7 +14,10 @@ PUBLISHED = [736, 468, 228, 110], [92, 69, 54, 48]  # From the plot data in v1.0
 
 
 def lifetimes(*runs, **options):
-    return [entry["score"] for entry in forge.tournament(*runs, **options)["entries"]]
+    entries = forge.tournament(*runs, **options)["entries"]
+    for entry in (entry for entry in entries if entry["score_is_lower_bound"]):
+        print(f"{entry['name']} has a lower bound: {entry['alive']} lives had not ended.")
+    return [entry["score"] for entry in entries]
 
 
 def play(entries):

@@ -53,9 +53,11 @@ def evaluate(
 ) -> dict[str, Any]:
     """Play a run's members together, or `"scripted:NAME"`, and return their scores.
 
-    Survival worlds use the `maps` files, or else terrain that no run trains on. Worlds last
-    `ticks`, or until every member has ended `episodes` lives. Nothing is written to the run.
-    A run of species gives `{"species": {name: scores}}`.
+    Survival worlds use the `maps` files, or else terrain that no run trains on. It scores the
+    lives that begin in the first `ticks`, or each member's first `episodes` lives, and plays on
+    until they have ended. If some outlast that by far, a mean lifetime has `score_is_lower_bound`
+    set, and a mean return is `None`. Nothing is written to the run. A run of species gives
+    `{"species": {name: scores}}`.
     """
     from forge.embyr.progress import now_and_then
     from forge.trinity.evaluation import scores
@@ -107,6 +109,7 @@ def tournament(
     Returns `entries`, each with its `name`, `score`, 95% `interval` and `rating`, and
     `head_to_head`: the share of `worlds` in which a row's entry outscored a column's. `agents`
     is a survival world's cap. `network` and `trinity` may be lists, if entries have different ones.
+    The lives that begin in the first `ticks` are followed to their end, as in `evaluate`.
 
     With `pairs`, every two entries have worlds of their own, so that `payoff` can show `cycles`.
     `past` adds that many of each run's snapshots. With `kin`, an entry's members are all kin.
@@ -193,25 +196,33 @@ def _with_own_code(entries: list[Entry], networks: list[Any], trinities: list[An
 
 def load_policy(
     run: PathLike,
-    member: int = 0,
+    member: int | None = None,
     *,
     best: bool = False,
     network: OwnCode = None,
     greedy: bool = False,
     seed: int = 0,
     species: str | None = None,
+    network_only: bool = False,
 ) -> Actor:
     """One member of a run, or of a checkpoint file, as a function from observation to action.
 
-    In a run of species, `species` names the one that it is of.
+    With no `member` named it is the run's champion. In a run of species, `species` names the one
+    that it is of. If the user's own Sword chose the run's actions, the network alone is not the
+    policy that was trained, and is given only with `network_only`.
     """
     from forge.trinity.acting import actor
     from forge.trinity.population import saved_policy
 
-    member = to_number("member", member, int)
-    return actor.Actor(
-        saved_policy.read(of_species.one_of(run, species), best), member, network, greedy, seed
-    )
+    member = None if member is None else to_number("member", member, int)
+    saved = saved_policy.read(of_species.one_of(run, species), best)
+    if not network_only:
+        saved.check_acts_without_sword(
+            run,
+            "Play it with forge.evaluate(trinity=...), or give network_only=True to load the "
+            "network alone.",
+        )
+    return actor.Actor(saved.one(member), 0, network, greedy, seed)
 
 
 def archive(run: PathLike) -> pd.DataFrame:

@@ -3,21 +3,22 @@
 import numpy as np
 import pandas as pd
 
-from forge.blade.lib.log import NEW_WORLDS, lifetime_score
+from forge.blade.lib.log import NEW_WORLDS
 from forge.core.errors import InputError
 from forge.core.files import PathLike
 from forge.embyr.run import Run, is_of_a_function, opened, said_of_its_env
 
-LIFETIME, RETURN = "lifetime (ticks per death)", "mean return"
+LIFETIME, RETURN = "lifetime (ticks)", "mean return"
 FITNESS = "an update's best fitness"
+
+_BOUND = "score_is_lower_bound"
 
 
 def learning_curve(run: PathLike, *, points: int = 100, by_member: bool = True) -> pd.DataFrame:
     """The run's `score`, and with `by_member` each one's `score_<member>`, by `agent_steps`.
 
-    Updates are pooled into at most `points` rows. A score is agent-steps per death or, outside
-    the survival world, the mean return. The first updates in new worlds are left out while their
-    score is more than the age of the worlds, which only shows that few have had time to die.
+    Updates are pooled into at most `points` rows. A score is the mean return or, where lives are
+    scored by their length, the mean lifetime that the death rates of those updates imply.
     """
     return pooled_scores(opened(run), points, by_member=by_member)
 
@@ -33,22 +34,42 @@ def pooled_scores(run: Run, points: int, *, by_member: bool, until: float = np.i
     if by_member and len(updates) and not is_of_a_function(run):
         own_sums, own_counts = _by_member(run, returns)
         sums, counts = sums.join(own_sums), counts.join(own_counts)
+    if (estimated := _has_life_table(run)).any():
+        # Pool the death rates that the logged lifetimes stand for, weighted by agent-steps.
+        logged = updates.reindex(columns=sums.columns)[estimated].astype(float)
+        steps = _increments(updates.agent_steps)[estimated, None] * (logged > 0)
+        sums, counts = sums.astype(float), counts.astype(float)
+        sums[estimated], counts[estimated] = steps, (steps / logged).fillna(0)
     kept = (stretch >= 0) & ~refilling(run)
     sums, counts = (table[kept].groupby(stretch[kept]).sum() for table in (sums, counts))
-    scores = sums / counts.where(counts > 0) if returns else lifetime_score(sums, counts)
+    scores = sums / counts.where(counts > 0, np.nan if returns else 1)
     scores = scores.where((counts > 0) | (sums > 0))
     return scores.set_index(updates.agent_steps[kept].groupby(stretch[kept]).last())
 
 
+def _has_life_table(run: Run) -> np.ndarray:
+    """The rows of `updates` whose lifetime allows for unfinished lives.
+
+    Earlier releases, and a bare Quill, log agent-steps per death.
+    """
+    return _bound_flags(run) >= 0
+
+
+def lower_bounds(run: Run) -> np.ndarray:
+    """The rows of `updates` whose score is a lower bound, as the oldest agents were still alive."""
+    return _bound_flags(run) > 0
+
+
+def _bound_flags(run: Run) -> np.ndarray:
+    if _BOUND not in run.updates or measure(run) != LIFETIME:
+        return np.full(len(run.updates), np.nan)
+    return run.updates[_BOUND].to_numpy(float)
+
+
 def last_score(run: Run) -> float:
-    """As `forge status` has it: the last update's or, if no episode ended in it, the smoothed."""
-    updates = run.updates
-    if not len(updates):
-        return np.nan
-    # A bare Quill logs no smoothed score.
-    fallback = updates.get("smoothed_score", updates.score.ffill())
-    score = float(updates.score.fillna(fallback).iloc[-1])
-    return score if np.isfinite(score) else np.nan
+    """As `forge status` has it: that of the latest update that has one."""
+    scores = run.updates.score[np.isfinite(run.updates.score)] if len(run.updates) else ()
+    return float(np.asarray(scores)[-1]) if len(scores) else np.nan
 
 
 def stretches(run: Run, points: int, first: int = 0, stop: int | None = None) -> np.ndarray:
@@ -86,11 +107,12 @@ def _increments(totals: pd.Series) -> np.ndarray:
 
 
 def first_settled(run: Run) -> int:
-    """How many updates a curve leaves out at its start."""
+    """How many updates a curve leaves out at its start, as few agents had had time to die."""
     horizon = run.config.get("algo", {}).get("horizon")
     if not (horizon and len(run.updates)) or measure(run) != LIFETIME:
         return 0
-    return int(np.argmax(run.updates.score <= horizon * run.updates["update"]))
+    possible = run.updates.score <= horizon * run.updates["update"]
+    return int(np.argmax(possible | _has_life_table(run)))
 
 
 def refilling(run: Run) -> np.ndarray:
@@ -102,7 +124,7 @@ def refilling(run: Run) -> np.ndarray:
     for restart in restarts if horizon and restarts and measure(run) == LIFETIME else ():
         age = horizon * (updates["update"] - restart).to_numpy()
         rows[age > 0] |= np.logical_and.accumulate((updates.score >= age).to_numpy()[age > 0])
-    return rows
+    return rows & ~_has_life_table(run)
 
 
 def _by_member(run: Run, returns: bool) -> tuple[pd.DataFrame, pd.DataFrame]:

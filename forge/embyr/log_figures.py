@@ -17,6 +17,7 @@ from forge.embyr.curves import (
     LIFETIME,
     first_settled,
     learning_curve,
+    lower_bounds,
     measure,
     refilling,
     stretches,
@@ -68,6 +69,11 @@ def plot_learning(run: PathLike) -> Chart:
         figure.note(f"The curve begins at update {first + 1}: before it, few had had time to die.")
     if count := refilling(run).sum():
         figure.note(f"It leaves out {count} updates in which new worlds filled after a resume.")
+    if (bounded := lower_bounds(run)).any():
+        figure.note(
+            f"The scores of {bounded.sum():,} of {len(bounded):,} updates are lower bounds, as the "
+            "oldest agents had not died."
+        )
     figure.note(*_pooling("point", stretches(run, POINTS, first)))
     return figure
 

@@ -14,7 +14,7 @@ from forge.embyr import comparison, family, log_figures, map_figures, narrow, no
 from forge.embyr.archive_figures import plot_archive, plot_coverage
 from forge.embyr.comparison import NONE, NamedRuns, as_text
 from forge.embyr.comparison_figure import draw_comparison
-from forge.embyr.curves import last_score
+from forge.embyr.curves import last_score, lower_bounds
 from forge.embyr.drawing import Chart
 from forge.embyr.readable import readable_score
 from forge.embyr.run import Run, is_of_a_function
@@ -131,12 +131,12 @@ def _section(name: str, run: Run, survey: Callable[[Run], Survey | str]) -> dict
 
 def _numbers(run: Run, settings: Mapping[str, Any]) -> dict[str, str]:
     totals = {"updates": "update", "agent-steps": "agent_steps", "lives": "lives"}
-    score = last_score(run)
+    score, bound = last_score(run), "at least " * bool(lower_bounds(run)[-1:].any())
     return {
         "members": as_text(settings.get("NPOP")),
         "seed": as_text(settings.get("run.seed")),
         **{name: f"{max(run.updates[column], default=0):,}" for name, column in totals.items()},
-        "last score": NONE if math.isnan(score) else readable_score(score, ",.1f"),
+        "last score": NONE if math.isnan(score) else bound + readable_score(score, ",.1f"),
     }
 
 

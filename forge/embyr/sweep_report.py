@@ -21,10 +21,13 @@ from forge.embyr.sweep_results import MOST_COMPARED, Results, as_csv
 _LETTERS = 26  # Of a line of a label.
 _MOST_CURVES = 100
 _ESTIMATES = (
-    "A run's score is that of the last tenth of its training. The interquartile mean leaves out "
-    "the lowest and the highest quarter of runs. Bars are 95% intervals of a stratified bootstrap."
+    "The interquartile mean leaves out the lowest and the highest quarter of runs. Bars are 95% "
+    "intervals of a stratified bootstrap."
 )
-_CURVES = "The best variants. Thin lines are seeds, and a band is Student's 95% interval."
+_CURVES = (
+    "The training scores of the best variants. Thin lines are seeds, and a band is Student's 95% "
+    "interval."
+)
 
 
 def files_by_suffix(folder: Path, found: Results) -> dict[str, bytes]:
@@ -59,7 +62,7 @@ def draw_estimates(found: Results) -> Chart:
     height = 1.4 + len(means) * (0.2 + 0.16 * lines)
     figure, panels = drawing.chart("Variants, with 95% intervals", height, columns=1 + bool(rest))
     _draw_rows(panels[0], means, list(means))
-    panels[0].set_xlabel(f"interquartile mean of\n{found.measure}")
+    panels[0].set_xlabel(textwrap.fill(f"interquartile mean of {found.measure}", 40))
     if rest:
         _draw_rows(panels[1], {name: found.improvements[best, name] for name in rest}, list(means))
         panels[1].axvline(0.5, color=drawing.FAINT, linewidth=1, linestyle="--")

@@ -8,23 +8,28 @@ import numpy as np
 import pandas as pd
 
 from forge.blade.lib import sweep_files
-from forge.blade.lib.sweep_files import Entry, spelled
+from forge.blade.lib.sweep_files import Champion, Entry, spelled
 from forge.core.cells import as_cell
 from forge.core.errors import InputError
 from forge.embyr import aggregates
 from forge.embyr.aggregates import Estimate
 from forge.embyr.comparison import as_text, experiment
-from forge.embyr.curves import measure, pooled_scores
-from forge.embyr.run import Run
+from forge.embyr.curves import LIFETIME, measure, pooled_scores
+from forge.embyr.run import Run, is_of_a_function
 
 TASK = "env.id"
 MOST_COMPARED = 20
 
-_LAST_PART = 10  # A run's score is that of the last of this many stretches.
+_LAST_PART = 10  # A training score is that of the last of this many stretches.
+_BY_TRAINING = (
+    "These runs are ranked by their mean training score in their last tenth, and not by what they "
+    "found, as their champions have not been played. Give the sweep's command again: it plays "
+    "them, and trains no finished run."
+)
 _FEW_SEEDS = 10
 _MOST_NAMED = 10
 _COLUMNS = ["statistic", "variant", "against", "value", "low", "high", "runs"]
-_COLUMNS += ["task", "seed", "agent_steps", "run"]
+_COLUMNS += ["task", "seed", "agent_steps", "run", "measure", "unfinished"]
 
 
 class Results(NamedTuple):
@@ -39,7 +44,9 @@ class Results(NamedTuple):
 
 def results(folder: Path) -> Results:
     listing = sweep_files.read(folder)
-    read = {entry.name: _read(folder, entry) for entry in listing.runs}
+    finishes = [sweep_files.finish_of(folder / entry.name) for entry in listing.runs]
+    played = any(finish and finish.champion for finish in finishes)
+    read = {entry.name: _read(folder, entry, played) for entry in listing.runs}
     reasons = dict.fromkeys(own for own in read.values() if isinstance(own, str))
     notes = [
         f"Left out, as {reason}: {_some([name for name, own in read.items() if own == reason])}."
@@ -95,20 +102,29 @@ def as_csv(found: Results) -> bytes:
     return table.to_csv(index=False).encode(errors="backslashreplace")
 
 
-def _read(folder: Path, entry: Entry) -> dict[str, Any] | str:
-    """The run's row, or why it has none."""
+def _read(folder: Path, entry: Entry, played: bool) -> dict[str, Any] | str:
+    """The run's row, or why it has none. `played` is whether any champion of the sweep has been."""
     path = folder / entry.name
+    failed = sweep_files.error_file(path).exists()
     if (finish := sweep_files.finish_of(path)) is None:
-        return "failed" if sweep_files.error_file(path).exists() else "not finished"
+        return "failed" if failed else "not finished"
     try:
         run = Run(path)
-        curve = pooled_scores(run, _LAST_PART, by_member=False).score if len(run.updates) else None
+        if max(run.updates["update"], default=0) != finish.updates:
+            return "changed since the sweep finished with it"
+        if is_of_a_function(run):
+            found: dict[str, Any] = {"score": run.best_fitness if finish.updates else np.nan}
+            found |= {"measure": "the best row's fitness"}
+        elif finish.champion:
+            found = _champions_score(run, finish.champion)
+        elif played:
+            return "failed" if failed else "not scored yet (give the sweep's command again)"
+        else:
+            found = _training_score(run)
     except InputError:
         return "damaged"
-    if curve is None or (scores := curve[np.isfinite(curve)]).empty:
+    if not np.isfinite(found["score"]):
         return "without a score"
-    if run.updates["update"].iloc[-1] != finish.updates:
-        return "changed since the sweep finished with it"
     settings = experiment(run)
     values = {name: value for name, value in entry.values.items() if name != TASK}
     return {
@@ -116,12 +132,30 @@ def _read(folder: Path, entry: Entry) -> dict[str, Any] | str:
         "variant": ", ".join(f"{k} = {_shown(v)}" for k, v in values.items()) or "all runs",
         "task": as_text(settings.get(TASK)),
         "seed": entry.seed,
-        "agent_steps": int(curve.index[-1]),
-        "score": float(scores.iloc[-1]),
-        "early": scores.index[-1] != curve.index[-1],
-        "measure": measure(run),
+        "agent_steps": int(max(run.updates.agent_steps, default=0)),
         "limits": finish.limits,
         "settings": settings,
+        **{"by_training": False, "early": False, "unfinished": 0} | found,
+    }
+
+
+def _champions_score(run: Run, champion: Champion) -> dict[str, Any]:
+    what = "lifetime" if measure(run) == LIFETIME else "return"
+    against = f" against {', '.join(champion.opponents)}" if champion.opponents else ""
+    measured = f"the champion's mean {what}{against}"
+    return {"score": champion.score, "measure": measured, "unfinished": champion.unfinished}
+
+
+def _training_score(run: Run) -> dict[str, Any]:
+    """All that can be said of a sweep that an earlier release stored."""
+    curve = pooled_scores(run, _LAST_PART, by_member=False).score if len(run.updates) else None
+    if curve is None or (scores := curve[np.isfinite(curve)]).empty:
+        return {"score": np.nan}
+    return {
+        "score": float(scores.iloc[-1]),
+        "measure": f"{measure(run)} in training",
+        "by_training": True,
+        "early": scores.index[-1] != curve.index[-1],
     }
 
 
@@ -132,7 +166,15 @@ def _shown(value: Any) -> str:
 
 
 def _caveats(runs: pd.DataFrame, varied: list[str]) -> list[str]:
-    notes, cells = [], runs.groupby(["variant", "task"])
+    notes, cells = [_BY_TRAINING] * bool(runs.by_training.any()), runs.groupby(["variant", "task"])
+    if unfinished := list(runs.run[runs.unfinished > 0]):
+        notes.append(
+            "Lives that outlasted the play count as they stood, so a lifetime is a lower bound and "
+            f"a return is the return so far, for: {_some(unfinished)}."
+        )
+    if (runs.groupby("task").measure.nunique() > 1).any():
+        measures = _some(list(runs.measure.unique()))
+        notes.append(f"The variants are different games, and were scored differently: {measures}.")
     limits = {
         ", ".join(f"{limit:,.12g} {k}" for k, limit in own.items() if f"run.{k}" not in varied)
         for own in runs.limits

@@ -9,7 +9,7 @@ from scipy import stats
 
 import forge
 from forge.blade.lib import sweep_files
-from forge.blade.lib.sweep_files import Entry, Finish, Listing
+from forge.blade.lib.sweep_files import Champion, Entry, Finish, Listing
 from forge.embyr import aggregates
 from forge.embyr.sweep_report import draw_estimates
 from forge.embyr.sweep_results import results
@@ -65,11 +65,20 @@ def test_tasks_are_resampled_apart():
     assert aggregates.interquartile_mean([np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)
 
 
-def test_a_score_is_that_of_the_last_tenth(tmp_path):
+def test_a_sweep_whose_champions_were_never_played_says_what_it_is_ranked_by(tmp_path):
     lives = [{"lifetime": [2] * 60}] * 18 + [{"lifetime": [30] * 4}, {"lifetime": [60] * 2}]
     sweep_files.mark(write_log(tmp_path / "a", lives, config={"NPOP": 1}), Finish({}, 20))
     sweep_files.write(tmp_path, Listing([], {}, [Entry("a", 0, {}, {})]))
-    assert results(tmp_path).means["all runs"].value == 240 / 6
+    found = results(tmp_path)
+    assert found.means["all runs"].value == 240 / 6 and found.measure.endswith("in training")
+    assert "ranked by their mean training score" in found.notes[0]
+
+    write_log(tmp_path / "b", lives, config={"NPOP": 1})
+    sweep_files.mark(tmp_path / "b", Finish({}, 20, Champion(7.0, 3, ["still"])))
+    sweep_files.write(tmp_path, Listing([], {}, [Entry("a", 0, {}, {}), Entry("b", 1, {}, {})]))
+    found = results(tmp_path)
+    assert found.means["all runs"].value == 7 and found.measure.endswith("lifetime against still")
+    assert "not scored yet" in found.notes[0] and "lower bound" in found.notes[1]
 
 
 def test_environments_are_scaled_and_what_is_left_out_is_named(tmp_path):

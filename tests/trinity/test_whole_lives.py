@@ -1,17 +1,21 @@
 """Scores in worlds whose true mean life is known, however short the window that is played."""
 
+import json
 import math
 
 import gymnasium
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from gymnasium.spaces import Box, Discrete
 
 import forge
 from forge.blade.env import NOBODY, Step
+from forge.cli import main
 from forge.embyr import plot_tournament
 from forge.embyr.standings import standings
-from tests.toys import train_toy
+from forge.trinity import Sword, Trinity
+from tests.toys import Duel, Habit, duellist, train_toy
 
 NEVER = 10**9
 LAWS = {
@@ -130,6 +134,14 @@ def test_lives_that_outlast_eval_give_a_labelled_bound_or_no_score(law, caplog):
     assert unknown["partial_score"] == pytest.approx(bound["score"], rel=0.15)
 
 
+def test_the_commands_label_a_bound():
+    world = ["--env", f"{__name__}:Fated", "--set", "env.kwargs.law=immortal", "--ticks", "1"]
+    assert "at least 1,000" in CliRunner().invoke(main, ["eval", "scripted:calm", *world]).stdout
+    command = ["tournament", "scripted:calm", "scripted:doomed", "--worlds", "2", "--json", *world]
+    printed = json.loads(CliRunner().invoke(main, command).stdout)
+    assert printed["entries"][0]["interval"] == [1000, None]
+
+
 @pytest.mark.parametrize("scored_by", ["lifetime", "return"])
 @pytest.mark.parametrize("law", MEANS)
 def test_a_tournaments_interval_holds_the_mean_life(law, scored_by):
@@ -168,3 +180,29 @@ def test_the_games_for_the_best_follow_lives_to_their_end(tmp_path):
     games = {"interval": 1, "ticks": 30, "worlds": 2, "opponents": ["doomed"]}
     run = train_toy(tmp_path, Fated, 1, {"evaluation": games})
     assert run.updates.evaluation.tolist() == [200]
+
+
+class AlwaysPaper(Sword):
+    def decide(self, observations, members):
+        decision = super().decide(observations, members)
+        return decision._replace(actions=0 * decision.actions + 1)
+
+
+class PaysForPaper(Duel):
+    def step(self, actions):
+        _, _, *rest = super().step(actions)
+        return {}, {name: float(move == 1) for name, move in actions.items()}, *rest
+
+
+def test_the_games_for_the_best_are_played_through_the_runs_sword(tmp_path):
+    games = {"interval": 1, "opponents": ["random"], "worlds": 16}
+    own = {"network": Habit, "trinity": Trinity(sword=AlwaysPaper)}
+    run = train_toy(tmp_path, PaysForPaper, 1, {"evaluation": games}, **own)
+    assert run.updates.evaluation.tolist() == [1]
+
+
+def test_a_policy_is_not_loaded_without_the_sword_that_chose_its_actions(tmp_path):
+    run = duellist(tmp_path, 0, Trinity(sword=AlwaysPaper))
+    with pytest.raises(forge.InputError, match="AlwaysPaper.*network_only"):
+        forge.load_policy(run, network=Habit)
+    assert forge.load_policy(run, network=Habit, network_only=True)(0, {}) == 0

@@ -31,9 +31,21 @@ class Listing(NamedTuple):
     runs: list[Entry]
 
 
+class Champion(NamedTuple):
+    """How a run's champion did on unseen episodes."""
+
+    score: float
+    unfinished: int
+    """The lives that outlasted the play. They count as they stood when it stopped."""
+    opponents: list[str]
+    """The scripted agents that it played against."""
+
+
 class Finish(NamedTuple):
     limits: dict[str, float]
     updates: int
+    champion: Champion | None = None
+    """`None` until it has been played, and for the run of a function."""
 
 
 def holds_sweep(folder: Path) -> bool:
@@ -70,13 +82,18 @@ def finish_of(run: Path) -> Finish | None:
     try:
         stored = json.loads((run / FINISHED).read_bytes())
         limits = {name: float(limit) for name, limit in dict(stored["limits"]).items()}
-        return Finish(limits, int(stored["updates"]))
+        champion = None
+        if own := stored.get("champion"):
+            opponents = list(map(str, own["opponents"]))
+            champion = Champion(float(own["score"]), int(own["unfinished"]), opponents)
+        return Finish(limits, int(stored["updates"]), champion)
     except (OSError, ValueError, TypeError, KeyError):
         return None
 
 
 def mark(run: Path, finish: Finish) -> None:
-    publish(run / FINISHED, json.dumps(finish._asdict()).encode())
+    stored = finish._asdict() | {"champion": finish.champion and finish.champion._asdict()}
+    publish(run / FINISHED, json.dumps(stored).encode())
 
 
 def error_file(run: Path) -> Path:

@@ -70,11 +70,9 @@ class Entry(NamedTuple):
         config = self.source.config
         if config.env.assign == "own" and assign is None:
             raise InputError("It assigns members by your own function. Pass it, with assign=.")
-        if self.sword is Sword and "sword" in self.source.classes:
-            raise InputError(
-                f"It trained with your own Sword, {self.sword_id}. Checkpoints hold no code: pass "
-                "it again, with trinity=Trinity(...) or --trinity MODULE:NAME."
-            )
+        if self.sword is Sword:
+            remedy = "Pass it again, with trinity=Trinity(...) or --trinity MODULE:NAME."
+            self.source.check_acts_without_sword("It", remedy)
         own = fit.task_of(self.source, self.network, assign if config.env.assign == "own" else None)
         fit.check_meets(self.name, own, task)
         weights, moments = self.source.weights, self.source.moments(own.normalised)
@@ -133,7 +131,8 @@ def common_ground(entries: Sequence[Entry], settings: Mapping[str, Any], env: An
     for entry, own in saved.items():
         rest = {key: value for key, value in own.config.env.kwargs.items() if key not in agreed}
         trained[entry] = dict(flatten(own.config.flat() | {KWARGS: rest}))
-    rules: dict[str, Any] = {KWARGS: agreed}
+    # Flattened names only find disagreements. They could not rebuild a table with keys of numbers.
+    rules: dict[str, Any] = {KWARGS: next((own.config.env.kwargs for own in saved.values()), {})}
     for name in dict.fromkeys(name for own in trained.values() for name in own):
         values = [own.get(name, "not given") for own in trained.values()]
         if not name.startswith((*_SETTABLE, "env.id", "env.species")) or name in _NOT_RULES:
@@ -141,7 +140,7 @@ def common_ground(entries: Sequence[Entry], settings: Mapping[str, Any], env: An
         if name in _MOST_OF_ALL:
             rules[name] = max(values)
         elif all(same(value, values[0]) for value in values):
-            rules[name] = values[0]
+            rules |= {} if name.startswith(KWARGS) else {name: values[0]}
         elif spelling(name) not in chosen:
             raise _disagreement(name, dict(zip(trained, values, strict=True)))
     with_fighter = any(entry.source == "fighter" for entry in entries)

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from forge.blade.adapters.lifecycle import close, no_exit
+from forge.blade.adapters.species import team_of, teams
 from forge.blade.env import NOBODY, Columns, Env, episodes_of
+from forge.blade.lib import tables
 from forge.core.seeds import generator
 from forge.ethyr.torch.device import one_thread
 from forge.trinity.acting import loop, seats
@@ -39,6 +41,8 @@ class Game(loop.Observer):
         self._turns = np.tile(np.arange(len(players)), (len(env.worlds), 1))
         self._gods: dict[int, God] = {}
         self._dealt = np.zeros(len(env.worlds), np.int64)
+        self._has_teams = len(teams(getattr(env, "names", ()))) > 1
+        self._side_of_team: dict[tuple[int, str], int] = {}
         self.ended: Columns = {}
         """The lives that the latest tick ended."""
 
@@ -46,6 +50,10 @@ class Game(loop.Observer):
     def members(self) -> int:
         """Of all the players together."""
         return int(self._firsts[-1])
+
+    def side_of(self, members: np.ndarray) -> np.ndarray:
+        """The position in `players` of each member's player."""
+        return self._firsts.searchsorted(members, "right") - 1
 
     def spawn(self) -> np.ndarray:
         env = self.env
@@ -72,11 +80,18 @@ class Game(loop.Observer):
         arrivals = episodes.arrivals() if episodes else {}
         for slot, name in arrivals.items():
             world, seat = divmod(slot, env.seats)
-            (side,) = self._deal(np.array([world]))
+            side = self._side_for(name, world)
             env.member[slot] = self._firsts[side]
             if len(self._players[side].numbers) > 1:  # A member may have trained for one team.
                 env.member[slot] += self._god(side).member_for(name, env.worlds[world], seat)
         return list(arrivals)
+
+    def _side_for(self, name: object, world: int) -> int:
+        """A team goes to one player. If each had agents in every team, all games would be ties."""
+        team = world, team_of(name)
+        if not (self._has_teams and team in self._side_of_team):
+            self._side_of_team[team] = int(self._deal(np.array([world]))[0])
+        return self._side_of_team[team]
 
     def cull(self) -> Columns:
         self.ended = self.env.ended_lives()
@@ -97,40 +112,48 @@ class Game(loop.Observer):
             self._gods[side] = God(config, None, self.env, self._rng)
         return self._gods[side]
 
-    def tally(self, lives: Columns) -> np.ndarray:
-        """`[worlds, players, 3]`, from a cohort's lives."""
-        shape = len(self.env.worlds), len(self._players)
-        cells = lives["place"] * shape[1] + self._firsts.searchsorted(lives["member"], "right") - 1
-        return cohorts.tally(lives, cells, shape[0] * shape[1]).reshape(*shape, -1)
 
-
-def play_game(
+def play_lives(
     task: Task,
     players: Sequence[BasePlayer],
     ticks: int,
     in_turn: bool = False,
     kin: bool = False,
     scored: BasePlayer | None = None,
-) -> np.ndarray:
-    """`Game.tally` in all of the task's worlds, started anew: together, or `in_turn`.
+) -> Columns:
+    """The lives that begin in the first `ticks` ticks of a `Game`, each with its player's `side`.
 
-    It is of the lives that begin in the first `ticks` ticks. Worlds that have episodes play one.
-    If only one player is `scored`, play need not wait for the lives of the others.
+    All of the task's worlds are started anew: together, or `in_turn`. Worlds that have episodes
+    play one. If only one player is `scored`, play need not wait for the lives of the others.
     """
     worlds = range(task.config.run.worlds)
     shares = seats.divide(worlds, len(worlds) if in_turn else 1)
-    return np.concatenate([_play_in(task, own, players, ticks, kin, scored) for own in shares])
+    return tables.concatenate([_play_in(task, own, players, ticks, kin, scored) for own in shares])
+
+
+def play_game(
+    task: Task, players: Sequence[BasePlayer], ticks: int, in_turn: bool = False, kin: bool = False
+) -> np.ndarray:
+    """`[worlds, players, 3]`: the tally of `play_lives`."""
+    lives, worlds = play_lives(task, players, ticks, in_turn, kin), task.config.run.worlds
+    cells = lives["place"] * len(players) + lives["side"]
+    return cohorts.tally(lives, cells, worlds * len(players)).reshape(worlds, len(players), -1)
 
 
 def score_against(
-    task: Task, player: BasePlayer, opponents: Sequence[BasePlayer], ticks: int, in_turn: bool
+    task: Task,
+    player: BasePlayer,
+    opponents: Sequence[BasePlayer],
+    ticks: int,
+    in_turn: bool,
+    rotate: bool,
 ) -> np.ndarray:
-    """The tally of `player` in all the worlds. In a turn-based game it takes each place once."""
+    """The tally of `player`. To `rotate`, the game is played once with it in each position."""
     tally = np.zeros(3)
-    for place in range(1 + len(opponents) * task.info.turn_based):
+    for side in range(1 + len(opponents) * rotate):
         players = [player, *opponents]
-        players = players[-place:] + players[:-place]
-        tally += play_game(task, players, ticks, in_turn, scored=player)[:, place].sum(0)
+        lives = play_lives(task, players[-side:] + players[:-side], ticks, in_turn, scored=player)
+        tally += cohorts.tally(lives, lives["side"], len(players))[side]
     return tally
 
 
@@ -141,7 +164,7 @@ def _play_in(
     ticks: int,
     kin: bool,
     scored: BasePlayer | None,
-) -> np.ndarray:
+) -> Columns:
     env = task.make_env(worlds)
     try:
         with one_thread(), no_exit():
@@ -159,6 +182,10 @@ def _play_in(
                 return game.ended
 
             cohort.follow(play_tick)
-            return game.tally(cohort.lives())
+            lives = cohort.lives()
+            return lives | {
+                "place": lives["place"] + worlds.start,
+                "side": game.side_of(lives["member"]),
+            }
     finally:
         close(env)

@@ -60,7 +60,10 @@ class PeriodicEvaluation:
         """Of the members together, with their present weights."""
         started = time.perf_counter(), time.process_time()
         player = self._loaded_player()
-        tally = score_against(self._task, player, self._opponents, self._rules.ticks, self._in_turn)
+        each_side = self._task.info.turn_based  # Who moves first matters.
+        tally = score_against(
+            self._task, player, self._opponents, self._rules.ticks, self._in_turn, each_side
+        )
         self.unfinished = int(tally[cohorts.UNFINISHED])
         self.clocks += np.subtract((time.perf_counter(), time.process_time()), started)
         return float(cohorts.mean(tally))

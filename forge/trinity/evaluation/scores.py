@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,12 @@ from forge.ethyr.torch.device import one_thread
 from forge.trinity.acting import seats
 from forge.trinity.acting.players import Scripted
 from forge.trinity.config import Config
-from forge.trinity.config.training import CENTRED
 from forge.trinity.evaluation import cohorts
 from forge.trinity.evaluation.cohorts import Cohort, FirstLives, WholeRounds, Window
+from forge.trinity.population import saved_policy
 from forge.trinity.population.model import Model
 from forge.trinity.population.saved_policy import SavedPolicy
+from forge.trinity.population.standing import CENTRE
 from forge.trinity.runs import preflight, resume
 from forge.trinity.runs.record import RunnerRecord
 from forge.trinity.sword import Sword
@@ -48,12 +50,20 @@ def evaluate(
     progress: Callable[[str], None],
 ) -> dict[str, Any]:
     """Play the weights that `config` loads, or else the named `script`. It writes nothing."""
-    task = Task.of(config.updated({"TEST": True}))
+    task, pooled = Task.of(config.updated({"TEST": True})), False
+    if config.LOAD:
+        saved = saved_policy.read(Path(config.MODELDIR), config.BEST, quiet=True)
+        # Every member of a strategy is its centre, so they share one score.
+        pooled = saved.standing is not None and saved.standing.kind == CENTRE
+        if saved.config.league.exploiters:
+            mains = {"NPOP": saved.config.main_members, "league.exploiters": 0}
+            config = config.updated(mains | {"LOAD": False, "BEST": False})
+            config = config.starting_from(saved.without_exploiters())
+            task = Task.of(config.updated({"TEST": True}))
     config = task.prepared(config).updated({"TEST": True})
     by_lifetime = task.info.scoring.counts_steps
     if not (by_lifetime or ticks):
         episodes = episodes or EPISODES
-    pooled = config.algo.name in CENTRED and config.LOAD  # Every member is the centre.
     if pooled and episodes:
         episodes = math.ceil(episodes / config.NPOP)
     in_turn = task.one_world_at_a_time(config)

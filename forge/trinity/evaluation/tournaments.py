@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from openskill.models import PlackettLuce
 
+from forge.blade.adapters.species import teams
 from forge.blade.scoring import Scoring
 from forge.core.cells import as_cell
 from forge.core.errors import InputError
@@ -59,9 +60,10 @@ def play(
         except InputError as error:
             raise InputError(f"The entry {entry.name}: {error}") from None
 
-    # With too few seats for all, entries would be compared on games against different opponents.
+    # With too few sides for all, entries would be compared on games against different opponents.
+    sides = min(count, task.seats) if (count := len(teams(task.agents))) > 1 else task.seats
     everyone = range(len(players))
-    in_pairs = pairs or (task.info.episodic and not alone and task.seats < len(players))
+    in_pairs = pairs or (task.info.episodic and not alone and sides < len(players))
     tables = [list(t) for t in itertools.combinations(everyone, 2 if in_pairs else len(players))]
     tally, wins = np.zeros((worlds, len(players), 3)), np.full((len(players),) * 2, 0.5)
     results, payoff, margin = [], np.zeros_like(wins), np.zeros_like(wins)
@@ -179,11 +181,11 @@ def _ratings(count: int, tables: list[list[int]], results: list[np.ndarray]) -> 
         for scored in by_world
     ]
     for _ in range(math.ceil(_RATED_MATCHES / len(matches))):
-        teams = {place: [model.rating()] for place in range(count)}
+        ratings = {place: [model.rating()] for place in range(count)}
         for table, ranks in (matches[index] for index in rng.permutation(len(matches))):
-            rated = model.rate([teams[place] for place in table], ranks=ranks)
-            teams |= dict(zip(table, rated, strict=True))
-        means.append([rating.mu for (rating,) in teams.values()])
+            rated = model.rate([ratings[place] for place in table], ranks=ranks)
+            ratings |= dict(zip(table, rated, strict=True))
+        means.append([rating.mu for (rating,) in ratings.values()])
     return np.mean(means, 0).tolist()
 
 

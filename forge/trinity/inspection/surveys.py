@@ -33,7 +33,7 @@ def survey(observer: WorldObserver, ticks: int, *, values: bool) -> Survey:
             beside(observations, members)
 
     with one_thread():
-        for tick in range(ticks):
+        for tick in range(ticks):  # noqa: B007 `look` reads it.
             moment = observer.tick(look)
             footprints.add(moment)
             fights.add(moment)

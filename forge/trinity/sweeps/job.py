@@ -1,4 +1,4 @@
-"""Taking one run of a sweep to its end, in whichever process it is sent to."""
+"""Training one run of a sweep and scoring its champion, in whichever process it is sent to."""
 
 import contextlib
 import os
@@ -11,8 +11,9 @@ from forge.core.errors import ForgeError
 from forge.core.files import remove
 from forge.trinity.runs import folder
 from forge.trinity.smith import Native
+from forge.trinity.sweeps import champion, listing
 from forge.trinity.sweeps.grid import Point
-from forge.trinity.trinity import Trinity
+from forge.trinity.trinity import Trinity, checked
 
 
 class Job(NamedTuple):
@@ -24,7 +25,7 @@ class Job(NamedTuple):
     working_directory: Path
 
     def run(self) -> None:
-        config, path = self.point.config, self.point.path
+        path = self.point.path
         with contextlib.suppress(OSError):  # A node may lack it, and need nothing from it.
             os.chdir(self.working_directory)
         if not sweep_files.holds_sweep(path.parent):
@@ -32,6 +33,15 @@ class Job(NamedTuple):
                 f"The machine that it was sent to does not see {path.parent}. "
                 "A sweep's folder must be on a file system that all nodes share."
             )
+        finish = sweep_files.finish_of(path)
+        if finish is None or not listing.is_trained(self.point):
+            finish = self._train()
+        if not self.point.config.env.dimensions:  # A function's run has logged its best row.
+            found = champion.play(self.point, checked(self.trinity).sword)
+            sweep_files.mark(path, finish._replace(champion=found))
+
+    def _train(self) -> sweep_files.Finish:
+        config, path = self.point.config, self.point.path
         if config.backend == "ray":  # It is on Ray already, and its workers stay on its node.
             config = config.updated({"run.backend": "auto", "run.ray_address": None})
         if config.run.seconds is not None and folder.has_progress(path):
@@ -41,4 +51,6 @@ class Job(NamedTuple):
         config = config.updated({"LOAD": folder.holds_run(path)})
         native = Native(config, None, self.trinity, self.callbacks)
         native.run()
-        sweep_files.mark(path, sweep_files.Finish(self.point.limits, native.pantheon.tick))
+        finish = sweep_files.Finish(self.point.limits, native.pantheon.tick)
+        sweep_files.mark(path, finish)
+        return finish

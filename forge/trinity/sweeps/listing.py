@@ -61,6 +61,12 @@ def joined(folder: Path, new: Listing) -> Listing:
 
 
 def is_finished(point: Point) -> bool:
+    """Whether it is trained, and has the score that the sweep ranks it by."""
+    finish = sweep_files.finish_of(point.path)
+    return is_trained(point) and bool(point.config.env.dimensions or (finish and finish.champion))
+
+
+def is_trained(point: Point) -> bool:
     """Whether it ended by itself, under limits that were no nearer than the present ones."""
     finish, limits = sweep_files.finish_of(point.path), point.limits
     if finish is None or not has_progress(point.path):

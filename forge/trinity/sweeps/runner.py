@@ -52,21 +52,29 @@ def train_all(
     jobs = [Job(registry, points[index], trinity, callbacks, Path.cwd()) for index in todo]
     _check_portable(jobs[0])
     calls = [Call(job.run, _cores(job.point)) for job in jobs]
-    begun = [holds_run(job.point.path) for job in jobs]
+    states = [_state(job.point) for job in jobs]
     with Jobs(at_once, _placement(jobs)) as pool, locked(folder), StopRequests() as signals:
         sweep_files.write(folder, listing.joined(folder, described))
         for count, (index, error) in enumerate(pool.run(calls, lambda: signals.received), 1):
-            point, state = jobs[index].point, "resumed" if begun[index] else "trained"
+            point, state = jobs[index].point, states[index]
             if error:
                 outcomes[todo[index]] = "failed", _record_failure(point, error)
             else:
                 outcomes[todo[index]] = state, None
                 remove(sweep_files.error_file(point.path))
-            tell(f"{count:,} of {len(jobs):,}: {outcomes[todo[index]][0]} {point.name}")
+            done = "failed" if error else "scored" if state == "skipped" else state
+            tell(f"{count:,} of {len(jobs):,}: {done} {point.name}")
     if signals.received:
         logger.warning("The sweep was stopped. To go on, give the same command again.")
     signals.obey()
     return outcomes
+
+
+def _state(point: Point) -> str:
+    """What its job will have done about training. One that is trained still needs its score."""
+    if listing.is_trained(point):
+        return "skipped"
+    return "resumed" if holds_run(point.path) else "trained"
 
 
 def _check_launch(points: Sequence[Point]) -> None:
