@@ -258,7 +258,7 @@ def open_for_play(
     from forge.blade.info import SCRIPTED, script_name
     from forge.trinity import load_config
     from forge.trinity.population import elites, saved_policy
-    from forge.trinity.runs import folder
+    from forge.trinity.runs import folder, unread
 
     script = None
     if isinstance(run, str) and run.lower().startswith(SCRIPTED):
@@ -276,6 +276,7 @@ def open_for_play(
     if maps is not None and not isinstance(maps, str | os.PathLike):
         maps = list(maps)
     config = config.updated({"world.maps": ()}).updated(settings or {}).using(env, network, assign)
+    unread.announce_in_play(config)
     config = with_given(
         config, {"run": {"seed": seed, "device": device}, "world.maps": maps or None}
     )

@@ -64,7 +64,7 @@ class Growing(Noise):
 def test_the_last_score_is_that_of_status_when_no_episode_ended(tmp_path, reported):
     run = train_toy(tmp_path / "run", Growing, updates=3, settings={"algo.horizon": 8})
     scores, score = run.updates.score, forge.status(run)["score"]
-    assert math.isnan(scores.iloc[-1]) and f"{scores.dropna().iloc[-1]:,.1f}" != f"{score:,.1f}"
+    assert math.isnan(scores.iloc[-1]) and scores.dropna().iloc[-1] == score
     assert last_score(reported(run)) == f"{score:,.1f}"
 
 

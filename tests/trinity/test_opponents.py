@@ -115,9 +115,9 @@ def test_combat_takes_the_best_from_games_against_scripts(tmp_path):
 def test_the_games_leave_training_and_its_clock_alone(tmp_path, unbroken, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr("time.perf_counter", lambda: clock.append(clock[-1] + 1e-3) or clock[-1])
-    play = periodic.play_game
+    play = periodic.score_against
     monkeypatch.setattr(
-        periodic, "play_game", lambda *args: clock.append(clock[-1] + 99) or play(*args)
+        periodic, "score_against", lambda *args: clock.append(clock[-1] + 99) or play(*args)
     )
     run = train_small(tmp_path, 12, **GAMES)
     assert torch.equal(saved(run)["params"], saved(unbroken)["params"])
@@ -192,7 +192,7 @@ def test_a_snapshot_takes_only_the_seats_that_it_trained_in(tmp_path, assign, me
     [
         (None, {"opponents": {"share": 0.1, "scripted": "foragr"}}, "Did you mean 'forager'"),
         (None, {"opponents": {"share": 0.1, "snapshots": 0}}, "needs opponents.scripted or"),
-        (None, {"opponents.scripted": "still"}, "does nothing while opponents.share is 0"),
+        (None, {"opponents.scripted": "still"}, "would do nothing, as opponents.share is 0"),
         (
             Teams,
             {"evaluation": {"interval": 1, "opponents": "fighter"}},

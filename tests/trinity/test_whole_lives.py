@@ -205,4 +205,4 @@ def test_a_policy_is_not_loaded_without_the_sword_that_chose_its_actions(tmp_pat
     run = duellist(tmp_path, 0, Trinity(sword=AlwaysPaper))
     with pytest.raises(forge.InputError, match="AlwaysPaper.*network_only"):
         forge.load_policy(run, network=Habit)
-    assert forge.load_policy(run, network=Habit, network_only=True)(0, {}) == 0
+    assert forge.load_policy(run, network=Habit, network_only=True, greedy=True)(0, {}) == 0
