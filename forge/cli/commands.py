@@ -100,7 +100,11 @@ def archive(run: str) -> None:
 @click.argument("run", metavar="DIR")
 @options.best
 @click.option("--maps", multiple=True, metavar="FILE...", help="Default: unseen, generated maps.")
-@click.option("--ticks", metavar="N", help="Ticks to play. Default: 2000 in the survival world.")
+@click.option(
+    "--ticks",
+    metavar="N",
+    help="Score the lives that begin in N ticks. Default: 2000 in the survival world.",
+)
 @click.option("--episodes", metavar="N", help="Or lives for each member. Default elsewhere: 100.")
 @click.option("--greedy", is_flag=True, help="Take the likeliest action, and do not sample.")
 @options.play_seed
@@ -117,7 +121,7 @@ def evaluate(run: str, as_json: bool, **flags: Any) -> None:
 @main.command()
 @click.argument("entries", nargs=-1, required=True, metavar="ENTRY...")
 @click.option("--agents", metavar="N", help="A world's cap. Default: the entries' largest.")
-@click.option("--ticks", metavar="N", help="Ticks that a world lasts. Default: 1000.")
+@click.option("--ticks", metavar="N", help="Score the lives that begin in N ticks. Default: 1000.")
 @click.option("--worlds", metavar="N", help="Default: 16 survival worlds, or else 64 episodes.")
 @options.play_seed
 @options.best
@@ -133,7 +137,10 @@ def evaluate(run: str, as_json: bool, **flags: Any) -> None:
 def tournament(entries: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Compare runs, checkpoint files and scripted:NAME in shared, unseen worlds."""
     result = forge.tournament(*entries, **flags)
-    click.echo(json.dumps(result) if as_json else standings(result))
+    if as_json:  # An interval may be open at one end, and JSON has no infinity.
+        click.echo(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None)))
+    else:
+        click.echo(standings(result))
 
 
 @main.command()
@@ -158,10 +165,13 @@ def _show(result: Mapping[str, Any], as_json: bool) -> None:
     plain = {name: value for name, value in result.items() if name != "species"}
     if "champion" in plain:  # It says the same in words.
         del plain["best_member"]
-    width = max(map(len, result))
+    is_bound = plain.pop("score_is_lower_bound", False)
+    width = max(map(len, plain), default=0)
     for name, value in plain.items():
         is_score = name.endswith("score") and isinstance(value, float)
         text = readable_score(value, ",.1f") if is_score else _readable(value)
+        if name == "score" and is_bound:
+            text = f"at least {text}"
         click.echo(f"{name.replace('_', ' '):<{width}}  {text}")
     for name, own in result.get("species", {}).items():
         click.echo(f"\nThe species {name}")

@@ -87,6 +87,7 @@ def now_and_then(title: str) -> Callable[[str], None]:
 
 
 def _line(row: Mapping[str, Any], measure: str, best: str) -> str:
+    measure += " at least" if row.get("score_is_lower_bound") else ""
     return (
         f"update {row['update']}  {row['seconds']:.0f} s  {measure} {_score(row['score'])} "
         f"(best {best} {_score(row['best_score'])})  {row['agent_steps']:,} steps  "

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from forge.blade.world.config import CHANGEABLE_RULES
+from forge.core import tagged
 from forge.core.compare import same
 from forge.core.errors import InputError, unknown
 from forge.core.settings import spelling
@@ -46,7 +47,7 @@ class Curriculum:
             {f"{self._section}.{key}": value}
         )
         value = getattr(checked.world, key) if self._survival else checked.env.kwargs[key]
-        if same(value, (self._configured | self.changes).get(key)):
+        if key in (now := self._configured | self.changes) and same(value, now[key]):
             return
         if not self._survival:
             self._task.check_changes(self.changes | {key: value})
@@ -77,14 +78,15 @@ class Curriculum:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            f"{self._section}.{key}": [self._configured.get(key), value]
+            f"{self._section}.{key}": tagged.encode(key, [self._configured.get(key), value])
             for key, value in self.changes.items()
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Where the config has been edited since, the edit is the later change, and holds."""
         self.changes = {}
-        for name, (configured, value) in state.items():
+        for name, saved in state.items():
+            configured, value = tagged.decode(name, saved)
             section, _, key = name.rpartition(".")
             if section == self._section and same(self._configured.get(key), configured):
                 self.set(name, value)

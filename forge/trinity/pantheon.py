@@ -4,6 +4,7 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from forge.core.compare import same
 from forge.core.errors import InputError, already_a_run
 from forge.ethyr.torch.evolve import diversity
 from forge.ethyr.torch.rl.loss import STATISTICS
+from forge.ethyr.torch.save import live
 from forge.trinity.acting.opponents import Pool
 from forge.trinity.config import Config
 from forge.trinity.curriculum import Curriculum
@@ -23,6 +25,7 @@ from forge.trinity.evaluation.periodic import PeriodicEvaluation
 from forge.trinity.population.model import Model
 from forge.trinity.population.run_archive import RunArchive, check_unchanged
 from forge.trinity.population.standing import CENTRE
+from forge.trinity.scorekeeper import Score, Scorekeeper, outdated
 from forge.trinity.summary import Summary, checked_report
 
 __all__ = ["Model", "Pantheon"]
@@ -62,7 +65,12 @@ class Pantheon:
         """The run's elites, if `archive.measures` are set."""
         self.callback_columns: dict[str, list[int]] = {}
         """The shape of what callbacks have logged by each name. A log can hold only one."""
-        self._restart: dict[str, Any] = {}
+        self.task_changes = 0
+        """How often fitness has stopped being comparable with what was measured before."""
+        self.lesson_is_new = False
+        """Whether a curriculum has made a change that no update has played yet."""
+        self._scorekeeper = Scorekeeper(self.net, self.quill)
+        self._recent_score: float | None = None
         self._begun = False
 
     @property
@@ -76,14 +84,23 @@ class Pantheon:
         return self.quill.lives
 
     @property
+    def tally(self) -> np.ndarray:
+        """`[P, 2]`: each member's summed score in the latest update, and the lives behind it."""
+        if (lifetimes := self._scorekeeper.lifetimes) is not None:
+            return lifetimes
+        return self.net.task.info.scoring.tally(self.steps, self.lives)
+
+    @property
     def model(self) -> np.ndarray:
         """A copy of the `[P, D]` weights."""
         return self.net.model
 
     @property
     def smoothed_score(self) -> float:
-        """NaN until there is one for the task as it now is."""
-        return self.net.saver.score if same(self._last_standard, self._standard) else math.nan
+        """NaN until there is one for the task as it now is, which no warm-up has flattered."""
+        flattered = self._scorekeeper.may_flatter and not self.periodic_evaluation
+        comparable = same(self._last_standard, self._standard)
+        return self.net.saver.score if comparable and not flattered else math.nan
 
     def step(self, recvs: Sequence[Sequence[Any]] | Summary) -> np.ndarray:
         """End an update with each worker's `(gradients, lives)` or `(gradients, lives, info)`.
@@ -121,13 +138,11 @@ class Pantheon:
                 statistics["diversity"] = diversity(self.net.params.detach())
         self.quill.totals["update"] = self.tick
         self.quill.scrawl(lives, steps)
-        self._bound_by_age(self.quill.row)
         vars(self).pop("lives", None)
         self.steps = np.zeros_like(self.steps) if steps is None else steps
-        if steps is not None and saver.about.get("champion") != CENTRE:  # Else samples played.
-            tally = self.net.task.info.scoring.tally(steps, self.lives)
-            self.net.scores.record(tally, self.config.checkpoint.smoothing)
-        rolled_back = self._track(self.quill.deaths, steps, infos)
+        rolled_back = self._track(self._score(steps, infos), infos)
+        if math.isfinite(self.quill.latest()):
+            self._recent_score = self.quill.latest()
         self.log_lineage()
         statistics |= {"smoothed_score": saver.score, "best_score": saver.best}
         self.quill.row.update({**statistics, "rollback": rolled_back, **self.quill.row})
@@ -139,41 +154,49 @@ class Pantheon:
     def on_optimiser_step(self, gradients: Mapping[int, torch.Tensor]) -> None:
         """For a subclass: follows every step, with each stepped member's mean, clipped gradient."""
 
-    def note_new_worlds(self, changed: Sequence[str]) -> None:
-        """The worlds are empty again. If settings have `changed`, old scores are no measure."""
-        if not self.quill.returns:
-            self._restart = {"update": self.tick, "filling": True}
+    def note_new_worlds(self) -> None:
+        """The worlds are empty again, and must warm up."""
+        self._scorekeeper.restart()
+
+    def note_new_task(self, changed: Sequence[str]) -> None:
+        """A resume has `changed` these settings, so the old scores cannot be compared with new."""
+        self.note_new_fitness()
+        self.net.scores.outdate()
         # The games for the best have their own opponents.
         if any(not (self.periodic_evaluation and n.startswith("opponents.")) for n in changed):
             self._last_standard = {"changed": list(changed)}
 
+    def note_new_fitness(self) -> None:
+        """What a search has measured so far cannot be compared with what it will measure."""
+        self.task_changes += 1
+        if self.elite_archive:
+            self.elite_archive.outdate()
+
     def follow_config(self, names: Collection[str]) -> dict[str, Any]:
         """Drop what callbacks have set these settings to, and return it."""
-        if (dropped := self.curriculum.forget(names)) and not self.periodic_evaluation:
-            self.net.saver.forget_scores()
+        if dropped := self.curriculum.forget(names):
+            self._note_new_lesson()
         return self.net.hyperparameters.forget(names) | dropped
 
-    def note_curriculum(self) -> None:
-        """Log what callbacks have changed in the environment. Old scores are then no measure."""
+    def note_curriculum(self) -> bool:
+        """Log what callbacks have changed in the environment, and return whether they have."""
         if news := self.curriculum.take_news():
             changes = ", ".join(f"{name} to {value}" for name, value in news.items())
             self.quill.note("curriculum", f"Set {changes}.")
-            if not self.periodic_evaluation:  # Its games keep to the config.
-                self.net.saver.forget_scores()
+            self._note_new_lesson()
+        return bool(news)
 
-    def _longest_life(self) -> float:
-        """In worlds that a resume has started anew, at the end of this update."""
-        updates = self.tick + 1 - self._restart.get("update", -math.inf)
-        return updates * self.config.algo.horizon
+    def _note_new_lesson(self) -> None:
+        self.lesson_is_new = True
+        self.note_new_fitness()
+        if not self.periodic_evaluation:  # Its games keep to the config.
+            self.net.saver.forget_scores()
 
-    def _bound_by_age(self, row: dict[str, Any]) -> None:
-        """Agent-steps per death say nothing of a world in which few have had time to die."""
-        if self._restart:
-            age = float(self._longest_life())
-            self._restart["filling"] &= bool(row["score"] >= age)
-            row["score"] = min(row["score"], age)
-            if self._restart["filling"] and "member_scores" in row:
-                row["member_scores"] = np.minimum(row["member_scores"], age)
+    def begin_lesson(self) -> None:
+        """The workers have been given the curriculum's changes, and play them from now on."""
+        self.lesson_is_new = False
+        self._scorekeeper.restart()
+        self.net.scores.outdate()
 
     def log_lineage(self) -> None:
         """Log the individuals that have been made since the last call, as the latest update's."""
@@ -188,7 +211,21 @@ class Pantheon:
         reports = [checked_report(recv, worker) for worker, recv in enumerate(recvs)]
         return [r[0] for r in reports], [r[1] for r in reports], [r[2] for r in reports]
 
-    def _track(self, deaths: int, steps: np.ndarray | None, infos: list[Mapping[str, Any]]) -> bool:
+    def _score(self, steps: np.ndarray | None, infos: list[Mapping[str, Any]]) -> Score:
+        """Of the population. Each member's goes into its record."""
+        score, scores = self._scorekeeper.score(steps, infos), self.net.scores
+        if not self.config.env.dimensions:
+            self.quill.row["warm_up"] = self._scorekeeper.warming_up
+        # A strategy's members all hold its centre, and it was samples that played.
+        if steps is not None and self.net.saver.about.get("champion") != CENTRE:
+            old = outdated(infos, len(steps))
+            if old.any():
+                scores.record_outdated(old)
+            scores.record(self.tally - old, self.config.checkpoint.smoothing)
+        # With run.staleness, a new lesson waits for slow workers to finish the old one.
+        return Score(math.nan, 0) if self.lesson_is_new else score
+
+    def _track(self, score: Score, infos: list[Mapping[str, Any]]) -> bool:
         if infos and infos[0].get("remeasured"):  # Elites stood in for the members.
             self.quill.row["remeasured"] = 1.0
             self.quill.row |= {"evaluation": math.nan} if self.periodic_evaluation else {}
@@ -204,12 +241,7 @@ class Pantheon:
             return self.net.track(self.quill.row["evaluation"], current=True)
         if fittest := [info["fittest"] for info in infos if "fittest" in info]:
             return self._track_fittest(**max(fittest, key=lambda own: own["fitness"]))
-        if steps is None or self.quill.returns:
-            return self.net.track(self.quill.latest(), deaths)
-        # A world that is still filling has few deaths, and its score would be an unbeatable
-        # best. Births equal deaths once it has settled, and until then they err on the low side.
-        lives = max(deaths, sum(info.get("births", 0) for info in infos), 1)
-        return self.net.track(min(steps.sum() / lives, self._longest_life()), lives)
+        return self.net.track(*score, provisional=self._scorekeeper.warming_up)
 
     def _track_fittest(self, fitness: float, row: np.ndarray) -> bool:
         """A function is judged by its best row, and not by the mean of those that were tried."""
@@ -239,9 +271,21 @@ class Pantheon:
         """Write the log, then the checkpoints: a log that runs ahead can be cut back."""
         if not self.config.TEST:
             self.quill.flush(living)
-            state = {"pantheon": self.state_dict(), **(extra or {})}
-            self.net.saver.write(self.net.params, self.net.opt, state)
+            self.net.saver.write(self.net.params, self.net.opt, self._with_own_state(extra))
             self._write_archive()
+
+    def live_checkpoints(self, extra: Callable[[], Mapping[str, Any]]) -> dict[Path, live.Source]:
+        """What `save` would write at the moment when each is called, for `live.serving`."""
+        net, saver = self.net, self.net.saver
+
+        def latest() -> dict[str, Any]:
+            return saver.latest_contents(net.params, net.opt, self._with_own_state(extra()))
+
+        files = {saver.latest_path: latest, saver.best_path: saver.best_contents}
+        return {} if self.config.TEST else files
+
+    def _with_own_state(self, extra: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {"pantheon": self.state_dict(), **(extra or {})}
 
     def _write_archive(self) -> None:
         if self.elite_archive:
@@ -249,17 +293,19 @@ class Pantheon:
 
     def state_dict(self) -> dict[str, Any]:
         """A subclass adds what it needs to resume exactly, as arrays and plain data."""
-        score = self.quill.row.get("score")
         return {
             "totals": self.quill.totals,
-            "score": score,
+            "score": self._recent_score,
+            "score_is_lower_bound": bool(self.quill.row.get("score_is_lower_bound")),
             "rng": self.net.rng.bit_generator.state,
             "ancestry": self.net.ancestry.state_dict(),
             "schedule": self.net.schedule.state_dict(),
             "hyperparameters": self.net.hyperparameters.state_dict(),
             "curriculum": self.curriculum.state_dict(),
             "standard": self._last_standard,
-            "restart": self._restart,
+            "scorekeeper": self._scorekeeper.state_dict(),
+            "task_changes": self.task_changes,
+            "lesson_is_new": self.lesson_is_new,
             "callback_columns": self.callback_columns,
             "scored_by": self.net.task.info.scoring.value,
             "judge": self.periodic_evaluation.state_dict() if self.periodic_evaluation else {},
@@ -268,7 +314,10 @@ class Pantheon:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.quill.totals = dict(state["totals"])
+        self._recent_score = state["score"]
         self.quill.row = {} if state["score"] is None else {"score": state["score"]}
+        if state.get("score_is_lower_bound"):
+            self.quill.row["score_is_lower_bound"] = True
         self.net.rng.bit_generator.state = state["rng"]
         self.net.ancestry.load_state_dict(state["ancestry"])
         self.net.hyperparameters.load_state_dict(state.get("hyperparameters", {}))
@@ -280,7 +329,9 @@ class Pantheon:
         if self.elite_archive and "elite_archive" in state:
             self.elite_archive.load_state_dict(state["elite_archive"])
         self._last_standard = state.get("standard", {})
-        self._restart = dict(state.get("restart", {}))
+        self._scorekeeper.load_state_dict(state.get("scorekeeper", {}))
+        self.task_changes = state.get("task_changes", 0)
+        self.lesson_is_new = state.get("lesson_is_new", False)
         self.callback_columns = dict(state.get("callback_columns", {}))
         scored_by = self.net.task.info.scoring.value
         if (before := state.get("scored_by", scored_by)) != scored_by and not self.config.TEST:

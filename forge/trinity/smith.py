@@ -7,18 +7,21 @@ import shlex
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, cast
 
 from forge.blade.lib import tables
 from forge.core.errors import ForgeError, InputError
 from forge.ethyr.torch.device import one_thread
+from forge.ethyr.torch.save import live
 from forge.ethyr.workers import CapacityError, WorkerLostError, Workers
 from forge.trinity.acting import visitors
 from forge.trinity.acting.opponents import Pool, freeze, freezes_after
-from forge.trinity.algorithms import Algorithm
+from forge.trinity.algorithms import Algorithm, Search
+from forge.trinity.algorithms.archiving import remeasure_outdated_elites
 from forge.trinity.config import Config
 from forge.trinity.pantheon import Pantheon
-from forge.trinity.runs import classes, folder, resume
+from forge.trinity.runs import classes, folder, identity, resume
 from forge.trinity.runs.amendment import Amendment
 from forge.trinity.runs.claim import Claim
 from forge.trinity.runs.hooks import Hooks
@@ -131,6 +134,8 @@ class Native:
         self.pantheon = self.trinity.pantheon(config, self.args)
         self.pantheon.autosave = self._started = False
         self.pantheon.net.saver.about |= classes.about(self._plan.algorithm, self.trinity)
+        if self.pantheon.periodic_evaluation and classes.chooses_actions(self.trinity.sword):
+            self.pantheon.periodic_evaluation.play_with(self.trinity.sword, self.args)
         self._whole_updates = self.pantheon.tick
         saved = RunnerRecord.from_extra({} if config.TEST else self.pantheon.net.saver.extra)
         resume.check_classes(self.trinity, saved, ("pantheon", "god", "sword"))
@@ -179,6 +184,7 @@ class Native:
     def _start(self, workers: Workers) -> None:
         tick, saved = self.pantheon.tick, self._record
         amended = self._amendment.messages(self.pantheon.follow_config(self._amendment.given))
+        given = identity.take_fingerprints(self.config, workers)
         if saved.visitors:
             workers.call(Sword.set_visitors, list(saved.visitors.values()))
         if not freezes_after(self.config, 0):
@@ -188,15 +194,26 @@ class Native:
         else:
             self._freeze(workers, alive=[])
         self._deliver_curriculum(workers)
-        reason, new_worlds, changed = resume.scatter(workers, self.config, saved, tick)
+        other_code = identity.is_another(
+            self.config, given, saved, self.pantheon.curriculum.changes
+        )
+        saved.fingerprints = given
+        reason, new_worlds, changed, new_fitness = resume.scatter(
+            workers, self.config, saved, tick, other_code
+        )
         if missing := self._hooks.missing_from(saved.callbacks):
             lack = f"the callback {' and '.join(missing)} was not given again"
             reason = f"{lack}, {reason}" if reason else lack
         if reason:
             self._tell("inexact", f"This is not an exact continuation: {reason}.")
         if new_worlds and tick:
-            self.pantheon.note_new_worlds(changed)
+            self.pantheon.note_new_worlds()
             saved.branched = True
+        new_sword = "sword" in self.trinity.custom_classes().keys() - saved.classes.keys()
+        if changed and tick:
+            self.pantheon.note_new_task(changed)
+        elif (new_fitness or new_sword) and tick:
+            self.pantheon.note_new_fitness()
         branching = self.pantheon.config.BEST and not self.config.TEST
         if branching and (best := self.pantheon.net.saver.best_snapshot):
             message = (
@@ -239,7 +256,8 @@ class Native:
                 self._deliver_curriculum(workers)
             waiting = self.pantheon.curriculum.undelivered or freezes_after(config, update)
             staleness.closing = last or overdue or waiting
-            self._update(workers, algorithm, staleness)
+            with live.serving(self._live_checkpoints()):
+                self._update(workers, algorithm, staleness)
             unsaved = time.monotonic() - saved_at < interval or staleness.behind
             if not unsaved:
                 self._save(workers, algorithm)
@@ -264,7 +282,12 @@ class Native:
     def _update(self, workers: Workers, algorithm: Algorithm, staleness: BoundedStaleness) -> None:
         pantheon, quill = self.pantheon, self.pantheon.quill
         steps, update = quill.totals["agent_steps"], pantheon.tick + 1
+        if pantheon.lesson_is_new and not pantheon.curriculum.undelivered:
+            pantheon.begin_lesson()
+            if not self.config.env.dimensions:
+                workers.call(Sword.begin_lesson)
         self._hooks.before_update()
+        remeasure_outdated_elites(algorithm)
         algorithm.update()
         self._claim.check()
         if pantheon.tick != update:
@@ -280,11 +303,23 @@ class Native:
             quill.row.update(pantheon.elite_archive.statistics(self.config.archive.offset))
         self._hooks.after_update()
         pantheon.log_lineage()  # A callback may have bred.
-        pantheon.note_curriculum()
+        if pantheon.note_curriculum() and isinstance(algorithm, Search):
+            algorithm.forget_scores()
         if not self._whole_updates:  # State that cannot be saved is found out at once.
             algorithm.state_dict()
             self._hooks.state_dict()
         self._whole_updates = update
+
+    def _live_checkpoints(self) -> dict[Path, live.Source]:
+        """They are for playing, so they lack the worlds and all else that only a resume needs."""
+
+        def record() -> dict[str, Any]:
+            watch, own = self._watch, self.trinity.custom_classes()
+            return RunnerRecord(
+                seconds=watch.seconds, cpu_seconds=watch.cpu_seconds, classes=own
+            ).as_extra()
+
+        return self.pantheon.live_checkpoints(record)
 
     def _deliver_curriculum(self, workers: Workers) -> None:
         if (curriculum := self.pantheon.curriculum).undelivered:

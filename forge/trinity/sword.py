@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 
+from forge.blade.adapters.games import Games
 from forge.blade.adapters.lifecycle import close, closed_on_failure, no_exit
 from forge.blade.env import NOBODY, Columns, Env, Observations, Step, episodes_of
 from forge.blade.lib import tables
+from forge.core import fingerprints
 from forge.core.seeds import generator
 from forge.ethyr.torch import device
 from forge.ethyr.torch.evolve import Spread
@@ -26,6 +28,7 @@ from forge.trinity.acting.players import BasePlayer, NetworkPlayer
 from forge.trinity.acting.shaping import shaped
 from forge.trinity.acting.tallies import Earnings, Tally
 from forge.trinity.acting.turn_experience import TurnExperience
+from forge.trinity.acting.unfinished import WARM_UP, Ages, FirstEpisodes
 from forge.trinity.config import Config
 from forge.trinity.god import God
 from forge.trinity.on_device import choice
@@ -70,6 +73,9 @@ class Sword:
         self._closers = [weakref.finalize(self, close, env) for env in envs]
         self.gods = [god(config, args, env, self.rng) for env in envs]
         self._opponents: Opponents | None = None
+        by_episodes = task.info.episodic and not task.info.scoring.counts_steps
+        self._first_episodes = FirstEpisodes(self.worlds, config.NPOP) if by_episodes else None
+        self._ages = None if by_episodes else Ages(config.NPOP)
         if self.worlds_on_device:
             self._take_part_on_device(envs[0])
         else:
@@ -135,7 +141,7 @@ class Sword:
         gradients, learned = self._experience.next_gradients()
         if learned is None:
             return Report(gradients, {}, {})
-        lives, info = self.take_tally()
+        lives, info = self._take_update()
         return Report(gradients, lives, info | learned)
 
     def load(self, weights: torch.Tensor, moments: np.ndarray | None = None) -> None:
@@ -160,10 +166,12 @@ class Sword:
     ) -> None:
         """Play one rollout and, given how, make it ready to learn from."""
         self.load(weights, moments)
+        first = self._first_episodes
+        warm_up = [first] if first and first.waiting else []
         if learning is None:
-            return self.play(self.config.algo.horizon)
+            return self.play(self.config.algo.horizon, warm_up)
         self._experience.begin(learning)
-        self.play(self.config.algo.horizon, [self._experience])
+        self.play(self.config.algo.horizon, [self._experience, *warm_up])
         self._experience.finish(self._batches, self.rng)
 
     def learn(self, weights: torch.Tensor) -> Report:
@@ -198,9 +206,11 @@ class Sword:
                 loop.begin_round(batch, self._players, algo.episode_ticks, own_seeds)
             self.play(algo.episode_ticks if self.task.info.episodic else algo.horizon, [earnings])
         population.greedy = False
+        if self._first_episodes:
+            self._first_episodes.settle()
         for episodes in filter(None, (episodes_of(god.env) for god in self.gods)):
             episodes.end_round()
-        lives, info = self.take_tally()
+        lives, info = self._take_update()
         info |= {"earned": earnings.earned, "moments": population.normaliser.gathered}
         return Report({}, lives, info)
 
@@ -218,6 +228,13 @@ class Sword:
         lives, info = self._tally.take()
         return lives, info | {"masked": sorted(self.network_player.masked)}
 
+    def _take_update(self) -> tuple[Columns, dict[str, Any]]:
+        """`take_tally`, with what the server must know of the lives that have not ended."""
+        lives, info = self.take_tally()
+        if self._ages:
+            info |= self._ages.report(lives, self._tally.living())
+        return lives, info | (self._first_episodes.report() if self._first_episodes else {})
+
     def living(self) -> Columns:
         agents = self._tally.living()
         return {"worker": np.full(tables.length(agents), self.worker, np.int32), **agents}
@@ -230,6 +247,17 @@ class Sword:
         """`changes` are all of a curriculum's, by their names in `world` or in `env.kwargs`."""
         for god in self.gods:
             cast(Any, god.env).change_settings(changes)
+
+    def env_fingerprint(self) -> str:
+        """Of the user's own environment. It means something only before that has been played."""
+        env = self.gods[0].env
+        return fingerprints.of_environment(env.game(0) if isinstance(env, Games) else env)
+
+    def begin_lesson(self) -> None:
+        """Note that the episodes in progress began before a curriculum's latest change."""
+        if self._first_episodes:
+            members = np.concatenate([god.env.member for god in self.gods])
+            self._first_episodes.begin((members != NOBODY).reshape(len(self.worlds), -1).any(1))
 
     def set_pool(self, pool: Pool) -> None:
         if self._opponents:
@@ -267,7 +295,10 @@ class Sword:
                 god.env.reset()
             else:
                 saved = [worlds[world - self.worlds.start] for world in god.env.worlds]
+                saved = [{k: v for k, v in own.items() if k != WARM_UP} for own in saved]
                 problem = god.env.load_state_dict(saved) or problem
+        if self._first_episodes and worlds is not None and not problem:
+            self._first_episodes.restore(worlds)
         if state is not None:
             self.load_state_dict(state)
         elif update:  # Do not repeat the luck of the run's start.
@@ -276,6 +307,8 @@ class Sword:
         for batch in () if self.worlds_on_device else self._batches:
             loop.turn_over(batch, self._players, np.flatnonzero(batch.env.member == NOBODY))
         self._tally.take()
+        if self._ages:
+            self._ages.begin(self._tally.living())
         return problem
 
     def retire(self) -> None:
@@ -285,7 +318,10 @@ class Sword:
 
     def saved(self) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         """The `worlds` and `state` with which `start` continues from here."""
-        return [world for god in self.gods for world in god.env.state_dict()], self.state_dict()
+        worlds = [world for god in self.gods for world in god.env.state_dict()]
+        if self._first_episodes:
+            worlds = self._first_episodes.added_to(worlds)
+        return worlds, self.state_dict()
 
     def state_dict(self) -> dict[str, Any]:
         """A subclass adds what it needs to resume exactly, as arrays and plain data."""

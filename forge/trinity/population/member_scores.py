@@ -45,6 +45,12 @@ class MemberScores:
         rows[_UPDATES] = kept * updates + 1
         self.table[scored] = rows.T
 
+    def record_outdated(self, tally: np.ndarray) -> None:
+        """Lives of an earlier lesson give an order to the members that have no other score yet."""
+        waiting = ~self.played
+        self.record(tally * waiting[:, None], smoothing=0.0)
+        self.outdate(waiting)
+
     def inherit(self, parents: np.ndarray, children: np.ndarray, exact: np.ndarray) -> None:
         """A child that is an `exact` copy of its parent has been measured if the parent has."""
         self.table[children] = self.table[parents]
@@ -53,9 +59,9 @@ class MemberScores:
     def clear(self, members: np.ndarray | slice = slice(None)) -> None:
         self.table[members] = 0
 
-    def outdate(self) -> None:
+    def outdate(self, members: np.ndarray | slice = slice(None)) -> None:
         """The task has changed. The old order stands only until the members play again."""
-        self.table[:, _PLAYED] = 0
+        self.table[members, _PLAYED] = 0
 
     def ranking(self, ids: np.ndarray) -> np.ndarray:
         """The members, best first. Among equals the best measured comes first, then the oldest.

@@ -264,7 +264,14 @@ class Model:
         self.saver.write(self.params, self.opt)
         return rolled_back
 
-    def track(self, reward: float, weight: float = 1.0, *, current: bool = False) -> bool:
+    def track(
+        self,
+        reward: float,
+        weight: float = 1.0,
+        *,
+        current: bool = False,
+        provisional: bool = False,
+    ) -> bool:
         """`checkpoint` without the files. `weight` is the number of lives behind `reward`.
 
         The reward was earned by the weights that the update began with, or by the `current` ones.
@@ -282,7 +289,8 @@ class Model:
             snapshot["companions"]["scores"] = self.saver.member_state["scores"].clone()
             return snapshot
 
-        reset_due, best = self.saver.track(measured, reward, weight), self.saver.best_snapshot
+        reset_due = self.saver.track(measured, reward, weight, provisional)
+        best = self.saver.best_snapshot
         if not (reset_due and best and self.config.checkpoint.rollback) or self.config.TEST:
             return False
         self.saver.restore(best, self.params, self.opt)

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from forge.blade.lib import packages, provenance, stored_config
 from forge.blade.lib.run_files import CONFIG, PROVENANCE
 from forge.blade.lib.segments import Log
@@ -111,14 +113,21 @@ def _commit(folder: Path, own: bool = False) -> str | None:
     return found.stdout.strip() or None
 
 
+def _last_logged_score(run: Path, update: int) -> float | None:
+    if not (log := Log(run).read("updates", ["score"])):
+        return None
+    scores = log["score"][(log["update"] <= update) & np.isfinite(log["score"])]
+    return float(scores[-1]) if len(scores) else None
+
+
 def status(folder: PathLike) -> dict[str, Any]:
     config = open_config(folder)
     latest = Saver(config.NPOP, config.MODELDIR).read_latest()
     check_rules(latest["about"])
     pantheon, runner = latest["extra"].get("pantheon", {}), RunnerRecord.from_extra(latest["extra"])
     tracking, score = latest["saver"], pantheon.get("score")
-    if score is not None and math.isnan(score):  # No episode ended in the last update.
-        score = tracking["sum"] / tracking["weight"] if tracking["weight"] else None
+    if score is not None and math.isnan(score):  # An earlier release kept only the last update's.
+        score = _last_logged_score(Path(config.MODELDIR), latest["epoch"])
     standing = Standing(Path(config.MODELDIR), config, latest, latest)
     is_member = not (standing.outsider or standing.kind == CENTRE)
     best, rules = tracking["best"], latest["about"].get("task", {}).get("world", vars(config.world))
@@ -129,7 +138,8 @@ def status(folder: PathLike) -> dict[str, Any]:
         "agent_steps": pantheon.get("totals", {}).get("agent_steps", 0),
         "lives": pantheon.get("totals", {}).get("lives", 0),
         "score": score if score is not None and math.isfinite(score) else None,
-        "best_score": best and best["score"],
+        "score_is_lower_bound": pantheon.get("score_is_lower_bound", False),
+        "best_score": best["score"] if best and math.isfinite(best["score"]) else None,
         "best_update": best and best["epoch"],
         "champion": standing.champion,
         "best_member": standing.best_member() if is_member else None,

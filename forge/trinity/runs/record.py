@@ -17,6 +17,8 @@ class RunnerRecord:
     """A checksum for each file in `world.maps`."""
     variant: str = ""
     """The fingerprint of what was added to the survival world."""
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    """Of the user's environment or function: of its `code`, and of what that `made`."""
     worlds: dict[str, Any] | None = None
     workers: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0.0

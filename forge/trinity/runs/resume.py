@@ -28,6 +28,7 @@ _NO_EFFECT |= {"world.maps"}  # What the files hold is compared instead.
 _ABSENT = "nothing"
 _NEW_TASK = ("world.", "env.id", "env.kwargs", "opponents.")
 _NEW_WORLDS = (*_NEW_TASK, "run.worlds", "env.seats", "env.vector")
+_NEW_FITNESS = ("shaping.", "algo.alive_bonus", "algo.greedy", "network.greedy", "algo.fixed_seed")
 _NEW_WORKERS = ("run.workers", "run.device", "run.seed", "world.on_device")
 
 
@@ -37,6 +38,8 @@ class Continuation(NamedTuple):
     new_worlds: bool = False
     changed: Sequence[str] = ()
     """The settings that make the new worlds another task, with scores of its own."""
+    new_fitness: bool = False
+    """Whether a search now measures its rows in another way."""
 
 
 def gather(workers: Workers, config: Config, earlier: RunnerRecord) -> RunnerRecord:
@@ -52,8 +55,13 @@ def gather(workers: Workers, config: Config, earlier: RunnerRecord) -> RunnerRec
     )
 
 
-def scatter(workers: Workers, config: Config, saved: RunnerRecord, update: int) -> Continuation:
-    """Start the workers from as much of `saved` as fits."""
+def scatter(
+    workers: Workers, config: Config, saved: RunnerRecord, update: int, other_code: bool = False
+) -> Continuation:
+    """Start the workers from as much of `saved` as fits.
+
+    `other_code` says that the user has given another environment or function than before.
+    """
     if saved.worlds is None:
         workers.call(Sword.start, None, None, update)
         reason = f"the checkpoint holds no worlds, {NEW_WORLDS}" if update else None
@@ -83,11 +91,17 @@ def scatter(workers: Workers, config: Config, saved: RunnerRecord, update: int) 
     )
     reasons = [*changes.values(), *dict.fromkeys(filter(None, problems))]
     changed = [name for name in rules if name.startswith(_NEW_TASK)]
-    if CHANGED in problems or (any(problems) and _leaf(before["env.id"]) != _leaf(config.env.id)):
+    changed += {"algo.episode_ticks"} & changes.keys()
+    if other_code and not changed:
+        reasons.append(f"it has another {'function' if config.env.dimensions else 'environment'}")
+    renamed = is_renamed(before["env.id"], config.env.id)
+    if other_code or CHANGED in problems or (any(problems) and renamed):
         changed.append("env.id")  # It does not play as it did, and not by chance.
-    if new_worlds or any(problems):
+    if (new_worlds or any(problems)) and not config.env.dimensions:
         reasons.append(NEW_WORLDS if new_worlds else "so episodes start anew")
-    return Continuation(", ".join(reasons) or None, new_worlds or bool(changed), changed)
+    new_fitness = any(name.startswith(_NEW_FITNESS) for name in changes)
+    reason = ", ".join(reasons) or None
+    return Continuation(reason, new_worlds or bool(changed), changed, new_fitness)
 
 
 def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
@@ -117,6 +131,11 @@ def _maps_differ(config: Config, files: Sequence[str], checksums: list[int]) -> 
     if config.code.maps and checksums:
         return _checksums(config) != checksums
     return [Path(name).name for name in files] != [Path(name).name for name in config.world.maps]
+
+
+def is_renamed(before: str, now: str) -> bool:
+    """Whether two paths of the user's code differ by more than the module that it was found in."""
+    return _leaf(before) != _leaf(now)
 
 
 def _leaf(path: str) -> str:

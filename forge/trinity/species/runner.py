@@ -10,6 +10,7 @@ from typing import Any
 
 from forge.blade.adapters.lifecycle import closed_on_failure
 from forge.core.errors import InputError
+from forge.ethyr.torch.save import live
 from forge.ethyr.workers import Workers
 from forge.trinity.config import Config
 from forge.trinity.population.origin import Origin
@@ -146,14 +147,19 @@ class SpeciesRunner(Native):
         algorithms = {name: part._begin(workers) for name, part in self._in_turn(workers)}
         in_step, saved_at, unsaved = BoundedStaleness(workers, self.config), time.monotonic(), False
 
+        checkpoints_in_memory: dict[Path, live.Source] = {}
+        for part in self._parts.values():
+            checkpoints_in_memory |= part._live_checkpoints()
+
         def save() -> None:
             for name, part in self._in_turn(workers):
                 part._save(workers, algorithms[name])
 
         while not self._is_finished():
-            for name, part in self._in_turn(workers):
-                part._deliver_curriculum(workers)
-                part._update(workers, algorithms[name], in_step)
+            with live.serving(checkpoints_in_memory):
+                for name, part in self._in_turn(workers):
+                    part._deliver_curriculum(workers)
+                    part._update(workers, algorithms[name], in_step)
             self._whole_updates = self.pantheon.tick
             self._introduce()
             interval = max(part._save_interval() for part in self._parts.values())

@@ -13,6 +13,7 @@ import torch
 
 from forge.core.errors import DamagedFileError, InputError, check_version
 from forge.core.files import publish
+from forge.ethyr.torch.save import live
 
 FORMAT_VERSION = 1
 
@@ -22,13 +23,17 @@ _SEAL_BYTES = len(_SEAL_MARK) + 8
 
 
 def write(path: Path, contents: Mapping[str, Any]) -> None:
+    publish(path, _encoded(contents))
+
+
+def _encoded(contents: Mapping[str, Any]) -> memoryview:
     buffer = io.BytesIO()
     torch.save(_map_leaves({"format_version": FORMAT_VERSION, **contents}, _storable), buffer)
     # The archive ends in an empty comment. Make that a checksum, to cover its headers too.
     buffer.seek(-2, io.SEEK_END)
     buffer.write(_SEAL_BYTES.to_bytes(2, "little"))
     buffer.write(_seal(buffer.getbuffer()))
-    publish(path, buffer.getbuffer())
+    return buffer.getbuffer()
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -41,7 +46,8 @@ def read(path: Path) -> dict[str, Any]:
 
 def read_any(path: Path) -> dict[str, Any]:
     """What `write` was given, on the CPU. No code in the file is run."""
-    data = path.read_bytes()
+    present = live.contents_of(path)
+    data = path.read_bytes() if present is None else bytes(_encoded(present))
     try:
         _verify(data)
         contents = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)

@@ -12,7 +12,7 @@ import torch
 from forge.core.errors import DamagedFileError, InputError, already_a_run
 from forge.core.files import PathLike, publish
 from forge.ethyr.torch.optim import ManualOptimizer
-from forge.ethyr.torch.save import checkpoint
+from forge.ethyr.torch.save import checkpoint, live
 from forge.ethyr.torch.save.snapshots import Snapshots
 from forge.ethyr.torch.server.gradients import NonFiniteError, first_non_finite_row
 
@@ -116,30 +116,41 @@ class Saver:
         self._stale += 1
 
     def track(
-        self, measured: Snapshot | Callable[[], Snapshot], reward: float, weight: float = 1.0
+        self,
+        measured: Snapshot | Callable[[], Snapshot],
+        reward: float,
+        weight: float = 1.0,
+        provisional: bool = False,
     ) -> bool:
         """`checkpoint` without the files. `weight` is how much evidence is behind `reward`.
 
-        If `measured` is a function, it is called only for a new best.
+        If `measured` is a function, it is called only for a new best. A `provisional` reward never
+        beats a best. While there is none to beat, the latest weights stand in for it.
         """
         self.pass_epoch()
-        if math.isfinite(reward) and weight > 0:
+        if scored := math.isfinite(reward) and weight > 0:
             self._sum = self.smoothing * self._sum + weight * float(reward)
             self._weight = self.smoothing * self._weight + weight
-            # A lagging average can still rise in an epoch that was worse than it.
-            if self._outdated or min(self.score, reward) > self.best:
-                snapshot = measured() if callable(measured) else measured
-                self.best_snapshot = {**snapshot, "epoch": self.epoch, "score": self.score}
-                self._stale, self._outdated = 0, False
+        firm = scored and not provisional
+        vacant = self._outdated if self.best_snapshot else scored
+        # A lagging average can still rise in an epoch that was worse than it.
+        if vacant or (firm and min(self.score, reward) > self.best):
+            snapshot = measured() if callable(measured) else measured
+            score = self.score if self._weight else -math.inf
+            self.best_snapshot = {**snapshot, "epoch": self.epoch, "score": score}
+            self._stale, self._outdated = 0, not firm
         reset = self._stale >= self.resetTol
         if reset:
             self._stale = 0
         return reset
 
     def forget_scores(self) -> None:
-        """Let the next score be the best, whatever it is. Until then, the old best stays."""
-        self._sum = self._weight = 0.0
+        """The next epoch replaces the best, whatever it scores."""
+        self.restart_average()
         self._stale, self._outdated = 0, True
+
+    def restart_average(self) -> None:
+        self._sum = self._weight = 0.0
 
     def set_best_aside(self) -> None:
         """Keep a copy of the best's file among the snapshots, as a worse score is to replace it."""
@@ -159,17 +170,24 @@ class Saver:
         self._owns_files = True
         best = self.best_snapshot
         if best and best["epoch"] != self._best_on_disk:
-            checkpoint.write(self.best_path, {**best, "about": self.about})
+            checkpoint.write(self.best_path, self.best_contents() or {})
             self._best_on_disk = best["epoch"]
         if self._latest_on_disk is not None:
             self._snapshots.keep_latest(self._latest_on_disk)
-        tracking = {"sum": self._sum, "weight": self._weight, "stale": self._stale, "best": best}
-        tracking["outdated"] = self._outdated
-        latest = {**self.snapshot(params, opt), "epoch": self.epoch, "saver": tracking}
-        latest |= {"about": self.about, "extra": checkpoint.mark_tensors(extra or {})}
-        checkpoint.write(self.latest_path, latest)
+        checkpoint.write(self.latest_path, self.latest_contents(params, opt, extra))
         self._latest_on_disk, self._written_at = self.epoch, time.monotonic()
         self._snapshots.prune(self.epoch)
+
+    def best_contents(self) -> dict[str, Any] | None:
+        return self.best_snapshot and {**self.best_snapshot, "about": self.about}
+
+    def latest_contents(
+        self, params: torch.Tensor, opt: ManualOptimizer | None, extra: Mapping[str, Any] | None
+    ) -> dict[str, Any]:
+        tracking = {"sum": self._sum, "weight": self._weight, "stale": self._stale}
+        saver = tracking | {"best": self.best_snapshot, "outdated": self._outdated}
+        latest = {**self.snapshot(params, opt), "epoch": self.epoch, "saver": saver}
+        return latest | {"about": self.about, "extra": checkpoint.mark_tensors(extra or {})}
 
     def load(self, opt: ManualOptimizer | None, params: torch.Tensor, best: bool = False) -> int:
         """Load the latest or the best in place, and return its epoch.
@@ -179,9 +197,11 @@ class Saver:
         self.damage = []
         if best and opt is None and self.holds_best_only():
             return self._load_from(checkpoint.read(self.best_path), params, opt, "best")
-        latest = self.read_latest()
+        # A Saver that writes these files must know what is really in them.
+        with live.serving(None if self._owns_files else {}):
+            latest = self.read_latest()
+            on_disk = self._read_best(latest["epoch"])
         tracking = latest["saver"]
-        on_disk = self._read_best(latest["epoch"])
         candidates = [saved for saved in (on_disk, tracking["best"]) if saved]
         if best and not candidates:
             raise InputError(f"{self.root} has no best checkpoint yet: no update has been scored.")

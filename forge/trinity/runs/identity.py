@@ -1,0 +1,63 @@
+"""Whether a resume was given the same environment or function as the run had.
+
+A name says little, since every lambda has the same one, and one environment can be made in many
+ways. So there are two tests, and it is another task only if both say so: the code is different,
+and so is what comes of it.
+"""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from forge.blade.adapters.batched.pool import ENVPOOL
+from forge.blade.lib.segments import Log
+from forge.core import fingerprints
+from forge.core.seeds import generator
+from forge.ethyr.workers import Workers
+from forge.trinity import function
+from forge.trinity.config import Config
+from forge.trinity.runs import resume
+from forge.trinity.runs.record import RunnerRecord
+from forge.trinity.sword import Sword
+from forge.trinity.task import is_survival
+
+
+def take_fingerprints(config: Config, workers: Workers) -> dict[str, str]:
+    """Before the workers have played. An environment that goes by an id needs none."""
+    if is_survival(config) or config.env.id.lower().startswith(("gym:", ENVPOOL)):
+        return {}
+    taken = {"code": fingerprints.of_code(config.own_code("env"))}
+    if not config.env.dimensions:
+        taken["made"] = workers.call(Sword.env_fingerprint)[0]
+    return taken
+
+
+def is_another(
+    config: Config, now: Mapping[str, str], saved: RunnerRecord, lesson: Mapping[str, Any]
+) -> bool:
+    """`lesson` holds what a curriculum has changed of `env.kwargs`."""
+    if not (now and saved.config):
+        return False
+    if saved.fingerprints:
+        different = {name for name in now if now[name] != saved.fingerprints.get(name)}
+    else:  # An earlier release recorded only the name.
+        different = (
+            {"code"} if resume.is_renamed(saved.config["env"]["id"], config.env.id) else set()
+        )
+    if "code" not in different:
+        return False
+    return (
+        not _scores_best_row_alike(config, lesson) if config.env.dimensions else "made" in different
+    )
+
+
+def _scores_best_row_alike(config: Config, lesson: Mapping[str, Any]) -> bool:
+    """Whether the function gives the run's best row the fitness that the log has for it."""
+    if not (best := Log(Path(config.MODELDIR)).read("best")):
+        return False
+    rows = np.repeat(best["row"][-1:], 2, 0)
+    fitness = function.fitness_of(config, lesson, rows, generator(config.run.seed, "probe"))
+    return math.isclose(fitness[0], best["fitness"][-1], rel_tol=1e-9)

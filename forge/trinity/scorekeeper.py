@@ -1,0 +1,131 @@
+"""An update's training score, corrected for lives that have not ended and for old lessons."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forge.blade.lib.log import Quill
+from forge.blade.life_table import LifeTable
+from forge.trinity.acting.unfinished import LONGEST_WARM_UP
+from forge.trinity.population.model import Model
+from forge.trinity.population.standing import CENTRE
+
+Infos = Sequence[Mapping[str, Any]]
+
+_FILLING, _FULL, _TURNED_OVER, _SETTLED = range(4)
+"""The stages of a world with births. It has settled when its agents have been replaced twice."""
+_SLOW_GROWTH = 0.1  # A world is full when its population grows by at most this share of the births.
+
+
+class Score(NamedTuple):
+    value: float
+    weight: float
+    """The evidence behind it, for the moving average."""
+
+
+class Scorekeeper:
+    """It also knows when the worlds are still warming up, so that a score proves nothing yet."""
+
+    def __init__(self, net: Model, quill: Quill) -> None:
+        self._net, self._quill, self._scoring = net, quill, net.task.info.scoring
+        self._table = LifeTable(net.config.NPOP)
+        self._ids = np.arange(net.config.NPOP)  # The individuals that the table's rows are of
+        self._first_episodes = False
+        self.lifetimes: np.ndarray | None = None
+        """`[P, 2]`: the latest update's tally by the life table, if the score is lifetime."""
+        self.restart()
+
+    def restart(self) -> None:
+        """The worlds are empty again, or their rules have changed."""
+        self._stage, self._ticks, self._deaths, self._full_at = _FILLING, 0, 0, 0
+        self._table.clear()
+
+    @property
+    def warming_up(self) -> bool:
+        return self._first_episodes or self._stage < _SETTLED
+
+    @property
+    def may_flatter(self) -> bool:
+        """In a full world a lifetime can only be too low, so `until_score` need not wait longer."""
+        return self._stage == _FILLING if self._scoring.counts_steps else self.warming_up
+
+    def score(self, steps: np.ndarray | None, infos: Infos) -> Score:
+        """After `Quill.scrawl`. It corrects the row's scores, and returns the one to track."""
+        quill = self._quill
+        self._first_episodes = any("first_episodes" in info for info in infos)
+        self._follow_warm_up([info for info in infos if "living" in info])
+        self.lifetimes = None
+        if steps is None:
+            return Score(quill.latest(), quill.deaths)
+        if self._scoring.counts_steps:
+            return self._lifetime(steps, infos)
+        amount, lives = outdated(infos, len(steps)).sum(0)
+        if not (lives and (current := quill.deaths - lives)):
+            return Score(math.nan if lives else quill.latest(), quill.deaths)
+        return Score((quill.latest() * quill.deaths - amount) / current, current)
+
+    def _follow_warm_up(self, reports: Infos) -> None:
+        if self._stage == _SETTLED or not reports:  # Worlds with episodes follow their own.
+            self._stage = _SETTLED
+            return
+        self._ticks += self._net.config.algo.horizon
+        self._deaths += (deaths := self._quill.deaths)
+        births, living = (sum(info.get(n, 0) for info in reports) for n in ("births", "living"))
+        stage = self._stage
+        if stage == _FILLING and births - deaths <= _SLOW_GROWTH * births:
+            stage, self._full_at = _FULL, self._ticks
+        if stage != _FILLING and self._scoring.counts_steps:
+            stage = max(stage, min(_FULL + self._deaths // max(living, 1), _SETTLED))
+        elif stage != _FILLING:  # A mean return is fair once the longest first lives have ended.
+            oldest = max(info["oldest_living"] for info in reports)
+            stage = _SETTLED if oldest <= self._ticks - self._full_at else stage
+        stage = _SETTLED if self._ticks >= LONGEST_WARM_UP else stage
+        if stage != self._stage and self._scoring.counts_steps:
+            self._table.fade()
+            if not self._net.config.evaluation.interval:
+                self._net.saver.restart_average()
+        self._stage = stage
+
+    def _lifetime(self, steps: np.ndarray, infos: Infos) -> Score:
+        row, reports = self._quill.row, [info for info in infos if "exposure" in info]
+        if not reports or any(info["exposure"] is None for info in reports):
+            # With no ages to go by, births stand in for the deaths that are yet to come.
+            lives = max(self._quill.deaths, sum(info.get("births", 0) for info in infos), 1)
+            return Score(steps.sum() / lives, lives)
+        ids, saver = self._net.saver.member_state["ids"].numpy(), self._net.saver
+        # A strategy plays new samples in each update.
+        replaced = (ids != self._ids) | (saver.about.get("champion") == CENTRE)
+        self._table.clear(np.flatnonzero(replaced))
+        self._ids = ids.copy()
+        oldest = np.max([info["oldest"] for info in reports], 0)
+        self._table.add([info["exposure"] for info in reports], oldest)
+        lifetimes, is_bound = self._table.expectancy(max(r["oldest_living"] for r in reports))
+        own = np.where(steps > 0, lifetimes[:-1], np.nan)
+        row |= {"score": float(lifetimes[-1]), "member_scores": own}
+        row["score_is_lower_bound"] = is_bound
+        lives = np.divide(steps, own, out=np.zeros(len(own)), where=own > 0)
+        self.lifetimes = np.stack([steps, lives], -1)
+        return Score(row["score"], float(steps.sum()))
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"first_episodes": self._first_episodes}
+        state["warm_up"] = [self._stage, self._ticks, self._deaths, self._full_at]
+        if self._scoring.counts_steps:
+            state |= {"life_table": self._table.state_dict(), "ids": self._ids}
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """A checkpoint of an earlier release has no such state, and its worlds count as settled."""
+        warm_up = state.get("warm_up", (_SETTLED, 0, 0, 0))
+        self._stage, self._ticks, self._deaths, self._full_at = warm_up
+        self._first_episodes = state.get("first_episodes", False)
+        if "life_table" in state:
+            self._table.load_state_dict(state["life_table"])
+            self._ids = state["ids"].copy()
+
+
+def outdated(infos: Infos, members: int) -> np.ndarray:
+    """`[P, 2]`: the tally of an update's lives whose episodes began under an earlier lesson."""
+    return sum((info["outdated"] for info in infos if "outdated" in info), np.zeros((members, 2)))
