@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ from forge.core.settings import to_number
 
 if TYPE_CHECKING:
     from forge.trinity.exporting.standalone import StandalonePolicy
+
+logger = logging.getLogger(__name__)
 
 
 def export(
@@ -31,6 +34,7 @@ def export(
     without Forge. Where agents have different spaces or teams, `agent` names the one that it is
     for. A run whose actions your own Sword chose is refused, unless you ask for `network_only`.
     """
+    from forge.blade.adapters import normalising
     from forge.trinity.exporting import files, standalone
     from forge.trinity.population import saved_policy
 
@@ -47,4 +51,9 @@ def export(
     policy = standalone.StandalonePolicy(saved.one(member, agent), 0, network, agent)
     if file:
         publish(file.path, files.as_onnx(policy) if onnx else files.as_pt2(policy))
+        if normalising.of_observations(policy.wrapper_statistics):
+            logger.warning(
+                "The file takes observations as the NormalizeObservation wrapper gave them in "
+                "training. Its mean and variance are in forge.export(...).wrapper_statistics."
+            )
     return policy

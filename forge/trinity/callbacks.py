@@ -12,7 +12,8 @@ from forge.core.errors import InputError, brief, unknown
 from forge.core.settings import Section, spelling
 from forge.trinity.algorithms import Algorithm, AlgorithmSettings
 from forge.trinity.curriculum import is_of_the_environment
-from forge.trinity.population.hyperparameters import CHANGEABLE, TRAITS, why_unused
+from forge.trinity.population.hyperparameters import CHANGEABLE, TRAITS
+from forge.trinity.runs import unread
 
 
 class Callback:
@@ -54,6 +55,7 @@ class Training:
         self._algorithm = algorithm
         self._row: dict[str, Any] | None = None
         self._saved = False
+        self._known_to_be_read: set[str] = set()
         self._unlogged: dict[str, np.ndarray] = {}
         self._shapes = self.pantheon.callback_columns
 
@@ -84,10 +86,9 @@ class Training:
         """Change one for the rest of the run, resumes included."""
         self._refuse_if_saved("set")
         if is_of_the_environment(name):
+            self._refuse_if_unread(name)
             return self.pantheon.curriculum.set(name, value)
         name, net = self._changeable(name), self.net
-        if name in CHANGEABLE and (reason := why_unused(self.config, name)):
-            raise InputError(f"{name} would do nothing, as {reason}.")
         if name in net.hyperparameters.scheduled():
             raise InputError(f"{name} would do nothing, as it follows a schedule.")
         for trait in (trait for trait, setting in TRAITS.items() if setting == name):
@@ -95,6 +96,7 @@ class Training:
                 raise InputError(f"{name} would do nothing, as each member has its own {trait}.")
         if name == TRAITS["lr"] and net.schedule.is_held():
             raise InputError(f"{name} would do nothing, as a rate was put in param_groups.")
+        self._refuse_if_unread(name)
         section, _, key = name.partition(".")
         if name in CHANGEABLE:
             net.hyperparameters.change(getattr(self.config, section), key, value)
@@ -115,6 +117,11 @@ class Training:
         if name in self.config.flat():
             raise InputError(f"{name} is fixed during a run. These are not: {', '.join(names)}.")
         raise unknown("hyperparameter", name, names)
+
+    def _refuse_if_unread(self, name: str) -> None:
+        if name not in self._known_to_be_read:  # The check may build a network.
+            unread.refuse_change(self._algorithm, name)
+            self._known_to_be_read.add(name)
 
     def _refuse_if_saved(self, method: str) -> None:
         if self._saved:

@@ -213,9 +213,17 @@ class Pantheon:
 
     def _score(self, steps: np.ndarray | None, infos: list[Mapping[str, Any]]) -> Score:
         """Of the population. Each member's goes into its record."""
-        score, scores = self._scorekeeper.score(steps, infos), self.net.scores
+        keeper, scores, was_warming_up = (
+            self._scorekeeper,
+            self.net.scores,
+            self._scorekeeper.warming_up,
+        )
+        score = keeper.score(steps, infos)
         if not self.config.env.dimensions:
-            self.quill.row["warm_up"] = self._scorekeeper.warming_up
+            self.quill.row["warm_up"] = keeper.warming_up
+        has_settled = was_warming_up and not (keeper.warming_up or self.net.task.info.episodic)
+        if has_settled and self.elite_archive:  # The elites so far played in emptier worlds.
+            self.elite_archive.outdate()
         # A strategy's members all hold its centre, and it was samples that played.
         if steps is not None and self.net.saver.about.get("champion") != CENTRE:
             old = outdated(infos, len(steps))

@@ -33,13 +33,16 @@ class Scorekeeper:
         self._table = LifeTable(net.config.NPOP)
         self._ids = np.arange(net.config.NPOP)  # The individuals that the table's rows are of
         self._first_episodes = False
+        by_episodes = net.task.info.episodic and not self._scoring.counts_steps
+        self._fills = not (by_episodes or net.config.env.dimensions)
         self.lifetimes: np.ndarray | None = None
         """`[P, 2]`: the latest update's tally by the life table, if the score is lifetime."""
         self.restart()
 
     def restart(self) -> None:
         """The worlds are empty again, or their rules have changed."""
-        self._stage, self._ticks, self._deaths, self._full_at = _FILLING, 0, 0, 0
+        self._stage = _FILLING if self._fills else _SETTLED
+        self._ticks = self._deaths = self._full_at = 0
         self._table.clear()
 
     @property
@@ -67,7 +70,7 @@ class Scorekeeper:
         return Score((quill.latest() * quill.deaths - amount) / current, current)
 
     def _follow_warm_up(self, reports: Infos) -> None:
-        if self._stage == _SETTLED or not reports:  # Worlds with episodes follow their own.
+        if self._stage == _SETTLED or not reports:  # A user's own reports may not count the living.
             self._stage = _SETTLED
             return
         self._ticks += self._net.config.algo.horizon

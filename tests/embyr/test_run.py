@@ -20,7 +20,8 @@ def test_the_tables_hold_what_is_promised_and_agree(unbroken):
     assert (lives.death - lives.birth == lives.lifetime).all()
     assert ((lives.death - 1) // 8 + 1 == lives["update"]).all()
     deaths = lives.groupby("update").size()
-    assert updates.score[1:].tolist() == (updates.agent_steps.diff() / deaths)[1:].tolist()
+    assert updates.lives.diff()[1:].tolist() == deaths[1:].tolist()
+    assert updates.score.iloc[-1] == pytest.approx(lives.lifetime.mean(), rel=0.25)
     positive = ["score_2", "value_loss", "entropy", "grad_norm", "steps_per_second"]
     assert (updates[positive] > 0).all(axis=None) and updates.policy_loss.notna().all()
     assert board_steps(unbroken, "members/score_2") == list(updates.index)

@@ -28,13 +28,14 @@ def test_no_score_is_above_the_age_of_the_new_worlds(tmp_path):
     parts = shutil.copytree(run.path, tmp_path / "parts")
     run = resume(run, updates=6)
     assert not len(run.lives)
-    for column in ("score", "score_1"):
-        assert run.updates[column].tolist()[3:] == [8, 16, 24]
+    assert run.updates.score.tolist()[3:] == [7, 15, 23]  # The first birth takes a tick.
+    assert run.updates.score_is_lower_bound.all()
+    assert (run.updates.score_1[3:] <= [7, 15, 23]).all()
     assert (run.updates.smoothed_score[3:] <= [8, 16, 24]).all()
     assert resume(resume(parts, updates=4), updates=6).updates.score.equals(run.updates.score)
 
 
-def test_the_curve_leaves_out_the_updates_in_which_the_worlds_fill(tmp_path):
+def test_the_curve_shows_no_lifetime_above_the_age_of_worlds_that_fill(tmp_path):
     (tmp_path / "map.txt").write_text("\n".join(["." * 99] * 99))
     options = {"world__maps": [tmp_path / "map.txt"], "world__border": 45, "recipe": "forage"}
     edit(run := train_small(tmp_path / "run", 12, **options), "agents = 12", "agents = 11")
@@ -42,8 +43,8 @@ def test_the_curve_leaves_out_the_updates_in_which_the_worlds_fill(tmp_path):
     curve = forge.embyr.learning_curve(run)
     first_death = run.lives["update"][run.lives["update"] > 12].min()
     assert first_death > 16  # Food lasts 32 ticks.
-    shown = run.updates["update"][run.updates.agent_steps.isin(curve.index)]
-    assert not shown.between(13, first_death - 1).any() and {12, 24} <= set(shown)
+    shown = run.updates["update"][run.updates.agent_steps.isin(curve.index)].to_numpy()
+    assert (curve.score[shown > 12] <= 8 * (shown[shown > 12] - 12)).all() and 24 in shown
 
 
 @pytest.mark.parametrize("games", [0, 2])

@@ -94,9 +94,10 @@ def test_limits_are_totals_and_the_last_ones_apply_again(trained):
 
 def test_resume_from_best_branches_and_loses_nothing(tmp_path):
     class Unlucky(Pantheon):
-        """Its score collapses after the third update."""
+        """Its score collapses after the third update. Reports without ages go by their births."""
 
         def step(self, recvs):
+            del recvs[0].info["exposure"], recvs[0].info["living"]
             if self.tick >= 3:
                 recvs[0].info["births"] = 10**6
             return super().step(recvs)

@@ -107,7 +107,7 @@ class PopulationBasedTraining(Algorithm):
         self.reseat()
         self.learner.update()
         scoring = self.net.task.info.scoring
-        self.tally += scoring.tally(self.pantheon.steps, self.pantheon.lives)
+        self.tally += self.pantheon.tally
         due = self.pantheon.tick % pbt.interval == 0
         if due and not self.rolled_back:
             self.replace_the_weak(scoring.score(self.tally))

@@ -4,27 +4,14 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from forge.core.settings import Section, spelling
+from forge.core.settings import Section
 from forge.trinity.config import Config
 
 TRAITS = {"lr": "optim.lr", "entropy": "algo.entropy", "discount": "algo.discount"}
 """Those of which a member may have its own value, by the lineage's names for them."""
 CHANGEABLE = (*TRAITS.values(), "algo.value_weight", "algo.clip", "algo.gae_lambda")
-_READ_BY = {"ppo": CHANGEABLE, "pg": (*TRAITS.values(), "algo.value_weight"), "es": ("optim.lr",)}
 
 S = TypeVar("S", bound=Section)
-
-
-def why_unused(config: Config, name: str) -> str | None:
-    """Of one of `CHANGEABLE`. What an algorithm of the user's own reads is not known."""
-    algo = config.algo.name
-    if ":" in algo:
-        return None
-    if name not in _READ_BY.get(config.learner or algo, ()):
-        learner = config.flat().get(f"{spelling(algo)}.learner")
-        return f"{algo}{f' with the learner {learner}' if learner else ''} never reads it"
-    own = [trait for trait, setting in TRAITS.items() if setting == name and algo == "pbt"]
-    return f"each member has its own {own[0]}" if own else None
 
 
 class Hyperparameters:

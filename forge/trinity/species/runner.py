@@ -15,7 +15,7 @@ from forge.ethyr.workers import Workers
 from forge.trinity.config import Config
 from forge.trinity.population.origin import Origin
 from forge.trinity.population.saved_policy import SavedPolicy
-from forge.trinity.runs import folder
+from forge.trinity.runs import classes, folder, unread
 from forge.trinity.runs.amendment import Amendment
 from forge.trinity.runs.claim import Claim
 from forge.trinity.runs.plan import make_plan
@@ -64,8 +64,10 @@ class SpeciesRunner(Native):
         self._signals, self._ever_started = StopRequests(), False
         self._claim = Claim(self.config.MODELDIR)
         self.config = config = self.config.updated({"MODELDIR": self._claim.path})
-        _check(config)
+        _check(config, self.trinity)
         self._parts = {name: self._part(name) for name in names_in(config)}
+        each = {name: part._plan.unread for name, part in self._parts.items()}
+        unread.announce_for_species(config, each)
         by_species = {
             name: {"network": part.config.own_code("network")}
             for name, part in self._parts.items()
@@ -198,7 +200,13 @@ class SpeciesRunner(Native):
         self._claim.undo()
 
 
-def _check(config: Config) -> None:
+def _check(config: Config, trinity: Trinity) -> None:
+    if classes.chooses_actions(trinity.sword) and not config.LOAD:
+        raise InputError(
+            f"Your Sword, {trinity.sword.__name__}, chooses actions, but in one species' worlds the "
+            "others act by their networks alone. Put the rule in a wrapper of the environment or "
+            "in the network, or use env.assign=team."
+        )
     if config.run.staleness:
         raise InputError("Species take turns at the workers, so run.staleness must be 0.")
     if config.run.until_score is not None:
