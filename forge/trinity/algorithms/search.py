@@ -120,7 +120,9 @@ class Search(Algorithm):
 
     def _continue_from(self, state: Mapping[str, Any], branched: bool) -> None:
         super()._continue_from(state, branched)
-        self._has_started = True
+        # After a resume on another task it starts again, so that it can keep no earlier fitness.
+        saved = self.net.saver.extra.get("pantheon", {}).get("task_changes", 0)
+        self._has_started = saved == self.pantheon.task_changes
 
     def state_dict(self) -> dict[str, Any]:
         kind = type(self).__name__
