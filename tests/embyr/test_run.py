@@ -21,7 +21,7 @@ def test_the_tables_hold_what_is_promised_and_agree(unbroken):
     assert ((lives.death - 1) // 8 + 1 == lives["update"]).all()
     deaths = lives.groupby("update").size()
     assert updates.lives.diff()[1:].tolist() == deaths[1:].tolist()
-    assert updates.score.iloc[-1] == pytest.approx(lives.lifetime.mean(), rel=0.25)
+    assert lives.lifetime.mean() < updates.score.iloc[-1] < 8 * 12  # The long ones are unfinished.
     positive = ["score_2", "value_loss", "entropy", "grad_norm", "steps_per_second"]
     assert (updates[positive] > 0).all(axis=None) and updates.policy_loss.notna().all()
     assert board_steps(unbroken, "members/score_2") == list(updates.index)

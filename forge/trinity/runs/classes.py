@@ -2,18 +2,17 @@
 
 from typing import Any
 
-from forge.trinity.algorithms import Algorithm, QualityDiversity, Strategy
-from forge.trinity.algorithms.es import EvolutionStrategy
+from forge.trinity.algorithms import Algorithm, QualityDiversity, Search
 from forge.trinity.population.standing import CENTRE, ELITE, MEMBER
 from forge.trinity.sword import Sword
 from forge.trinity.trinity import Trinity
 
-_ACTING = ("decide", "greedy", "recvUpdate", "load", "play", "collect", "compete", "hand_over_to")
-"""The attributes through which a subclass of `Sword` can change which actions are taken."""
+_ACTING = ("decide", "recvUpdate")
+"""The methods through which a subclass of `Sword` can change which actions are taken."""
 
 
 def champion_kind(algorithm: type[Algorithm]) -> str:
-    if issubclass(algorithm, Strategy | EvolutionStrategy):
+    if issubclass(algorithm, Search) and algorithm.centred:
         return CENTRE
     return ELITE if issubclass(algorithm, QualityDiversity) else MEMBER
 

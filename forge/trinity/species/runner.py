@@ -203,9 +203,9 @@ class SpeciesRunner(Native):
 def _check(config: Config, trinity: Trinity) -> None:
     if classes.chooses_actions(trinity.sword) and not config.LOAD:
         raise InputError(
-            f"Your Sword, {trinity.sword.__name__}, chooses actions, but in one species' worlds the "
-            "others act by their networks alone. Put the rule in a wrapper of the environment or "
-            "in the network, or use env.assign=team."
+            f"Your Sword, {trinity.sword.__name__}, chooses actions, but in one species' worlds "
+            "the others act by their networks alone. Put the rule in a wrapper of the environment "
+            "or in the network, or use env.assign=team."
         )
     if config.run.staleness:
         raise InputError("Species take turns at the workers, so run.staleness must be 0.")
