@@ -77,6 +77,30 @@ def test_agents_have_their_own_masks_and_ends(tmp_path):
     assert found == {("agent_0", 2, 2), ("agent_1", 4, 40)}
 
 
+def test_a_reset_that_depends_on_the_last_episode_is_not_taken_for_a_change(tmp_path):
+    class Crowded(Echo):
+        """As in lbforaging, nobody begins where it last stood."""
+
+        place = None
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            while self.cues == self.place:
+                self.look()
+            self.place = self.cues
+            return self.cues, {}
+
+        def look(self):
+            if self.steps:
+                self.place = super().look()
+                return self.place
+            return super().look()
+
+    run = resume(train_toy(tmp_path, Crowded, 1, {"run.worlds": 16}), updates=2, env=Crowded)
+    (message,) = run.events.message
+    assert "did not repeat itself" in message and "has changed" not in message
+
+
 def test_with_one_reward_one_agent_controls_all_the_parts():
     class Team(Echo):
         scripted_agents = {}  # noqa: RUF012

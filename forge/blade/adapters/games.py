@@ -263,19 +263,30 @@ class Games(Adapter):
         return problem
 
     def _repeats_itself(self, world: int, saved: dict[str, Any]) -> bool:
-        """After a replay that went another way: whether a second one goes that way too."""
+        """After a replay that went another way: whether seed and actions alone decide an episode.
+
+        They do not where a reset depends on what came before it, as `lbforaging` places nobody
+        where somebody last stood. A reset straight after the same reset is likeliest to show that.
+        """
         if "episode" not in saved or len(saved["actions"]) >= self._longest_record:
             return False
         first = self._episodes[world].checksum
         self._replay(world, saved)
-        return self._episodes[world].checksum == first
+        second, openings = self._episodes[world].checksum, set()
+        for _ in range(2):
+            self._begin_saved(world, saved)
+            openings.add(self._episodes[world].checksum)
+        return first == second and len(openings) == 1
+
+    def _begin_saved(self, world: int, saved: dict[str, Any]) -> None:
+        changes = tagged.decode(_KWARGS, saved.get("changes", {}))
+        self._begin(world, saved["episode"], changes, saved.get("seed"))
 
     def _replay(self, world: int, saved: dict[str, Any]) -> bool:
         record = saved["actions"].reshape(-1, self.seats, self._spaces.parts)
         if len(saved["actions"]) >= self._longest_record:
             return False
-        changes = tagged.decode(_KWARGS, saved.get("changes", {}))
-        self._begin(world, saved["episode"], changes, saved.get("seed"))
+        self._begin_saved(world, saved)
         for actions in record:
             slots = self._episodes[world].slots
             if not slots or not self._allowed(world, actions):

@@ -84,7 +84,10 @@ class Source:
         if self._gymnasium and not isinstance(env, VectorEnv):
             with explained("start"):
                 self._joint = holds_several_agents(env, self._masks_of(env))
-        self.info = info_of_game(self._as_game(env), self._seats, self._species, self._reading)
+        game = self._as_game(env)
+        # A single agent needs one seat. Stored runs keep as many as they were saved with.
+        seats = None if isinstance(game, Solo) and self._reading > 2 else self._seats
+        self.info = info_of_game(game, seats, self._species, self._reading)
 
     def statistics_for(
         self, spaces: Spaces, trained: normalising.Statistics, same_run: bool
