@@ -150,7 +150,7 @@ def test_small_codes_in_an_image_of_bytes_are_learned(tmp_path):
 
         def reading(self, above):
             image = np.ones((7, 7, 3), np.uint8)
-            image[3, 5, 0] = 2 + 6 * above
+            image[3, 5, 0] = 5 + above
             return image
 
     run = train_toy(tmp_path, Codes, 10, LEARNING | {"optim.lr": 0.001})

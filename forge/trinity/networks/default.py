@@ -14,7 +14,7 @@ from forge.blade.adapters.spaces import READING
 
 _FILTERS = 32
 _LARGE_IMAGE, _SMALL_IMAGE = 64, 8
-_LARGEST_GRID, _LARGEST_CODE, _CODE_SCALE = 32, 16, 0.5
+_MOST_BYTES_OF_CODES, _LARGEST_CODE = 1200, 15  # 20 by 20 cells, of three bytes each
 
 
 class DefaultNetwork(nn.Module):
@@ -99,17 +99,22 @@ class _OneHot(nn.Module):
 class _Convolutions(nn.Module):
     """Halves the image until it is small.
 
-    A small image of bytes may hold codes in place of colours, as MiniGrid's does, and those would
-    all be near 0. If `largest_byte` is given, it is what a 1 in the image stands for, and the
-    image is read a second time at a scale that tells small codes apart.
+    A small image of bytes may hold codes in place of colours, as MiniGrid's does. Scaled to 0 to 1
+    those are too alike to learn from, so each small value also gets a one-hot plane. For that,
+    `largest_byte` is the value that was scaled to 1.
     """
+
+    codes: torch.Tensor | None
 
     def __init__(self, image: Image, width: int, largest_byte: int | None) -> None:
         super().__init__()
         self.shape, self.axes = image.shape, (0, *(1 + axis for axis in image.axes))
-        self.largest_byte = largest_byte
         channels, *sides = image.shape
-        channels *= 2 if largest_byte else 1
+        self.largest_byte, codes = largest_byte, None
+        if largest_byte:
+            codes = torch.arange(1.0, min(largest_byte, _LARGEST_CODE) + 1).reshape(-1, 1, 1, 1)
+            channels *= 1 + len(codes)
+        self.register_buffer("codes", codes, persistent=False)
         stride = 4 if min(sides) >= _LARGE_IMAGE else 1
         layers: list[nn.Module] = []
         while not layers or max(sides) > _SMALL_IMAGE:
@@ -121,16 +126,17 @@ class _Convolutions(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         images = images.permute(self.axes).reshape(images.shape[0], *self.shape)
-        if self.largest_byte:
-            codes = (images * self.largest_byte).clamp(0, _LARGEST_CODE) * _CODE_SCALE
-            images = torch.cat([images, codes], 1)
+        if self.largest_byte and self.codes is not None:
+            values = (images * self.largest_byte)[:, None]
+            one_hot = ((values > self.codes - 0.5) & (values < self.codes + 0.5)).float()
+            images = torch.cat([images, one_hot.flatten(1, 2)], 1)
         return self.layers(images)
 
 
 def encoder_for(leaf: Any, hidden: int, reading: int) -> tuple[nn.Module, int]:
     if image := image_in(leaf, reading):
-        small = reading > 2 and leaf.dtype == np.uint8 and max(image.shape[1:]) <= _LARGEST_GRID
-        largest = int(leaf.high.max()) if small and leaf.high.max() > _LARGEST_CODE else None
+        small = leaf.dtype == np.uint8 and flatdim(leaf) <= _MOST_BYTES_OF_CODES
+        largest = int(leaf.high.max()) if reading > 2 and small and leaf.high.max() > 1 else None
         return _Convolutions(image, 2 * hidden, largest), 2 * hidden
     return _OneHot(leaf) if isinstance(leaf, Discrete | MultiDiscrete) else _Flat(), flatdim(leaf)
 
