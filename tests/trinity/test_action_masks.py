@@ -13,6 +13,7 @@ from gymnasium.wrappers import TimeLimit
 import forge
 from forge import InputError
 from forge.blade.kuhn import KuhnPoker
+from forge.trinity.population.basis import Basis
 from tests.helpers import assert_same_run, resume
 from tests.toys import train_toy
 
@@ -63,6 +64,11 @@ class OfTheBatch(VectorWrapper):
         return np.stack([copy.flags() for copy in self.unwrapped.envs])
 
 
+class Collected(VectorWrapper):
+    def action_masks(self):
+        return self.unwrapped.call("flags")
+
+
 class Pair:
     """Two in one PettingZoo world."""
 
@@ -111,6 +117,7 @@ ENVS = {
     **{mode.value: batch(wrapped, mode) for mode in AutoresetMode},
     "async": batch(wrapped, kind=AsyncVectorEnv),
     "of the batch": batch(OneWay, wrap=OfTheBatch),
+    "collected": batch(OneWay, wrap=Collected),
     "key": ByKey,
     "key of a batch": batch(ByKey, AutoresetMode.SAME_STEP),
     "parallel": Pair,
@@ -204,14 +211,7 @@ def test_a_stored_run_of_the_last_reading_goes_on_without_the_method(tmp_path, m
             return seen, reward, *rest
 
     with monkeypatch.context() as earlier:
-        earlier.setattr("forge.trinity.population.basis.Basis.__init__", _of_reading_2())
+        earlier.setattr(Basis, "__init__", functools.partialmethod(Basis.__init__, reading=2))
         parts, whole = (train_toy(tmp_path / str(n), Free, n) for n in (1, 2))
     assert whole.lives.reward.min() < 3
     assert_same_run(resume(parts, updates=2, env=Free), whole)
-
-
-def _of_reading_2():
-    from forge.trinity.population.basis import Basis
-
-    usual = Basis.__init__
-    return lambda self, reading=2, *rest, **more: usual(self, reading, *rest, **more)

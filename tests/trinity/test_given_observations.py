@@ -136,7 +136,7 @@ def test_text_is_left_out_and_named_once(tmp_path, caplog):
     space = Dict(task=Text(5), parts=Tuple([Text(3), Box(-1, 1, (2,))]))
     run = train_toy(tmp_path, functools.partial(Noise, space), 1)
     (message,) = caplog.messages
-    assert "'parts.0', 'task'" in message
+    assert "'task', 'parts.0'" in message
     seen = {"task": "go", "parts": ("a", np.float32([0.5, -1]))}
     batch = {"task": ["go"], "parts": (["a"], torch.tensor([[0.5, -1]]))}
     assert forge.load_policy(run, member=0, greedy=True)(seen) == forge.export(run, member=0)(batch)
@@ -153,5 +153,10 @@ def test_small_codes_in_an_image_of_bytes_are_learned(tmp_path):
             image[3, 5, 0] = 5 + above
             return image
 
-    run = train_toy(tmp_path, Codes, 10, LEARNING | {"optim.lr": 0.001})
+    run = train_toy(
+        tmp_path,
+        Codes,
+        10,
+        LEARNING | {"algo.horizon": 32, "network.hidden": 64, "optim.lr": 0.001},
+    )
     assert run.updates.score.iloc[-1] > 0.9

@@ -86,6 +86,17 @@ def test_both_parts_of_a_mixed_action_are_learned(tmp_path, compiled):
         assert policy(cue)["dial"] == pytest.approx(1 + 2 * cue, abs=0.4)
 
 
+def test_a_loss_of_ones_own_and_a_memory_work_with_mixed_actions(tmp_path):
+    def loss(batch):
+        policy = batch.outputs.policy
+        assert batch.actions.shape == (len(batch), 4) and batch.actions.is_floating_point()
+        return -(policy.log_prob(batch.actions) * batch.advantages).mean()
+
+    env = functools.partial(AnyAction, MIXED)
+    run = train_toy(tmp_path, env, 1, {"network.recurrent": True}, loss=loss)
+    assert run.updates.grad_norm.iloc[0] > 0
+
+
 def test_a_script_may_give_a_dict_and_a_mixed_network_is_compiled():
     assert forge.evaluate("scripted:right", env=Dial, episodes=8, progress=False)["score"] == 1
     found = forge.check(Dial, ticks=20)

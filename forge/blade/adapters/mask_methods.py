@@ -101,11 +101,20 @@ class BatchMasks:
         """`acting` flags the worlds that are in an episode. The others may have no mask to give."""
         if infos and infos.get(MASK) is not None:
             return infos
-        if self._own:
-            masks = self._own()
-            return {**(infos or {}), MASK: np.asarray(masks) if type(masks) is list else masks}
+        if self._own and not _is_by_world(given := self._own(), len(acting)):
+            return {**(infos or {}), MASK: given}
+        if not (self._own or self._each):
+            given = self._env.unwrapped.call(METHOD)
         masks = np.full(len(acting), None)
-        given = None if self._each else self._env.unwrapped.call(METHOD)
         for world in np.flatnonzero(acting):
-            masks[world] = given[world] if given else self._each[world]()
+            masks[world] = self._each[world]() if self._each else given[world]
         return {**(infos or {}), MASK: masks, f"_{MASK}": acting}
+
+
+def _is_by_world(masks: Any, worlds: int) -> bool:
+    """Whether it lists each world's mask, and not each part's masks for all the worlds."""
+    if not isinstance(masks, list | tuple) or len(masks) != worlds:
+        return False
+    return isinstance(masks, list) or not all(
+        isinstance(part, np.ndarray) and part.ndim > 1 and len(part) == worlds for part in masks
+    )
