@@ -90,7 +90,7 @@ class Codec:
         if given is None or np.all(given):
             out[MASK][row, self._places] = self._masks.read(mask, batch, used)
             return True
-        for world in np.flatnonzero(given):  # A vector environment fills the others' with zeros.
+        for world in np.flatnonzero(given).tolist():  # The other worlds' rows are zeros.
             is_used = np.broadcast_to(used, batch)[world]
             out[MASK][world, self._places] = self._masks.read(row_of(mask, world), (), is_used)
         return given
