@@ -4,8 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation
 from scipy import stats
 
 import forge
@@ -142,6 +144,18 @@ def test_the_environment_keeps_the_arguments_that_the_entries_share(tmp_path):
         assert [entry["score"] for entry in result["entries"]] == [5, 15]
 
 
+def test_a_table_with_numbers_for_keys_reaches_the_tournament_as_it_was(tmp_path):
+    def make(pay):
+        return Duel(stake=pay[1], bonus=pay[2])
+
+    entries = [
+        train_toy(tmp_path / str(n), make, 0, {"env.kwargs": {"pay": {1: 0, 2: n}}}) for n in (1, 2)
+    ]
+    settings = {"env.kwargs.pay": {1: 0, 2: 7}}
+    result = forge.tournament(entries, env=make, worlds=2, settings=settings)
+    assert [entry["score"] for entry in result["entries"]] == [7, 7]
+
+
 def test_no_entry_is_played_by_anothers_network(tmp_path):
     class Other(Habit):
         pass
@@ -150,6 +164,36 @@ def test_no_entry_is_played_by_anothers_network(tmp_path):
     with pytest.raises(InputError, match="entry .*two: This run used your own network"):
         forge.tournament(entries, env=Duel, network=Habit)
     assert forge.tournament(entries, env=Duel, network=[Other, Habit], worlds=2)["worlds"] == 2
+
+
+def test_each_entry_sees_observations_normalised_as_in_its_training(tmp_path):
+    class Probe(Habit):
+        def forward(self, observation):
+            return 99 * torch.cat([-observation, observation], 1) + self.logits[:2], observation[
+                :, 0
+            ]
+
+    class Level(Noise):
+        """Action 1 pays. `Probe` takes it if it reads more than it was used to."""
+
+        reading = 0.0
+
+        def reset(self, **options):
+            return np.float32([self.reading]), {}
+
+        def step(self, action):
+            return np.float32([self.reading]), float(action), True, False, {}
+
+    def make():
+        return NormalizeObservation(Level(spaces.Box(-9, 9, (1,)), spaces.Discrete(2)))
+
+    runs = []
+    for Level.reading in (1.0, 3.0):
+        raw = {"env.normalize_observations": False}
+        runs.append(train_toy(tmp_path / str(Level.reading), make, 0, raw, network=Probe))
+    Level.reading = 2.0
+    result = forge.tournament(runs, env=make, network=Probe, worlds=16)
+    assert [entry["score"] for entry in result["entries"]] == [1, 0]
 
 
 def test_random_plays_flags_too():

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Discrete
 import forge
 from forge.blade.env import NOBODY, Step
 from forge.cli import main
-from forge.embyr import plot_tournament
+from forge.embyr import learning_curve, plot_learning, plot_tournament
 from forge.embyr.standings import standings
 from forge.trinity import Sword, Trinity
 from tests.toys import Duel, Habit, duellist, train_toy
@@ -180,6 +180,21 @@ def test_the_games_for_the_best_follow_lives_to_their_end(tmp_path):
     games = {"interval": 1, "ticks": 30, "worlds": 2, "opponents": ["doomed"]}
     run = train_toy(tmp_path, Fated, 1, {"evaluation": games})
     assert run.updates.evaluation.tolist() == [200]
+
+
+def test_a_learning_curve_shows_no_lifetime_that_nobody_could_live(tmp_path):
+    run = train_toy(tmp_path, Fated, 30, {"algo.horizon": 16})
+    curve = learning_curve(run, points=6)
+    assert curve.to_numpy().max() == pytest.approx(200) == curve.score.iloc[-1]
+    assert curve.iloc[-1].tolist() == pytest.approx([200] * len(curve.columns))
+    assert any("lower bounds" in note for note in plot_learning(run).notes)
+
+
+def test_eval_leaves_out_a_leagues_exploiters(tmp_path):
+    settings = {"NPOP": 3, "league.exploiters": 1, "optim.lr": 0.0}
+    rows = 50 * np.eye(3)[[1, 1, 0]]
+    run = train_toy(tmp_path, Duel, 0, settings, algo="league", network=Habit, weights=rows)
+    assert forge.evaluate(run, env=Duel, network=Habit, episodes=8)["members"] == [0, 0]
 
 
 class AlwaysPaper(Sword):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from forge.blade.adapters import normalising
 from forge.blade.adapters.spaces import READING
 from forge.blade.adapters.species import teams
 from forge.blade.info import RANDOM, SCRIPTED, script_name
@@ -55,6 +56,16 @@ class Entry(NamedTuple):
         networks = {name: {"network": own} for name, own in self.others_networks.items()}
         basis = dataclasses.replace(task.basis, others=others)
         return Task.of(task.config.with_code(basis=basis, by_species=networks))
+
+    def behind_its_wrappers(self, task: Task) -> Task:
+        """`task`, with its wrappers normalising observations as in this entry's training."""
+        saved = {} if isinstance(self.source, str) else self.source.description.get("wrappers", {})
+        if not (trained := {key: saved[key] for key in normalising.of_observations(saved)}):
+            return task
+        normalising.check_has_wrappers(task.wrapper_statistics, trained)
+        statistics = task.wrapper_statistics | trained
+        basis = dataclasses.replace(task.basis, wrapper_statistics=statistics)
+        return Task.of(task.config.with_code(basis=basis))
 
     @property
     def network_id(self) -> str:

@@ -13,6 +13,7 @@ from openskill.models import PlackettLuce
 from forge.blade.adapters.species import teams
 from forge.blade.scoring import Scoring
 from forge.core.cells import as_cell
+from forge.core.compare import same
 from forge.core.errors import InputError
 from forge.core.intervals import half_width
 from forge.core.seeds import generator
@@ -53,10 +54,11 @@ def play(
         raise InputError(f"kin is for worlds with births. {config.env.id} names its own agents.")
     # Playing in the order of their names makes the order in which they were given irrelevant.
     order = sorted(range(len(entries)), key=lambda index: entries[index].name)
-    players = []
+    players, own_tasks = [], []
     for entry in (entries[index] for index in order):
         try:
             players.append(entry.player(task, assign))
+            own_tasks.append(entry.behind_its_wrappers(task))
         except InputError as error:
             raise InputError(f"The entry {entry.name}: {error}") from None
 
@@ -84,9 +86,14 @@ def play(
                 [cohorts.labelled(own, scoring)["score"] for own in row]
                 for row in games.sum(0)[np.ix_(given, given)]
             ]
+        elif alone:
+            pairings = zip(own_tasks, players, strict=True)
+            each = [play_game(own, [player], ticks or _TICKS, in_turn) for own, player in pairings]
+            played = np.concatenate(each, 1)
         else:
+            shared = _shared(task, [own_tasks[place] for place in table])
             played = _rotate(
-                task, [players[place] for place in table], ticks or _TICKS, in_turn, kin
+                shared, [players[place] for place in table], ticks or _TICKS, in_turn, kin
             )
         tally[:, table] += played
         results.append(by_world := cohorts.mean(played))
@@ -142,6 +149,17 @@ def _standing(by_world: np.ndarray, scoring: Scoring) -> dict[str, Any]:
         ]
     alive = int(total[cohorts.UNFINISHED])
     return standing | {"lives": int(total[cohorts.LIVES]) - alive, "alive": alive}
+
+
+def _shared(task: Task, own_tasks: Sequence[Task]) -> Task:
+    """The task of entries that share worlds. Some may have their own, for its wrappers."""
+    first, *rest = [own for own in own_tasks if own is not task] or [task]
+    if not all(same(own.wrapper_statistics, first.wrapper_statistics) for own in rest):
+        raise InputError(
+            "The entries cannot share a world, as its NormalizeObservation wrapper had other "
+            "statistics in each one's training. Compare them with `forge eval`."
+        )
+    return first
 
 
 def _rotate(

@@ -32,9 +32,11 @@ _STRONG_CORRELATION = 0.4  # Chance gives about 0.1, in the episodes that are pl
 def play(point: Point, sword: type[Sword]) -> Champion:
     """Play the champion of the run's latest checkpoint, under the rules that it trained under."""
     config, saved = point.config, saved_policy.read(point.path, best=False)
-    rules = common_ground([Entry(point.name, saved)], {}, config.code.env or config.env.id)
+    entry = Entry(point.name, saved)
+    rules = common_ground([entry], {}, config.code.env or config.env.id)
     worlds = _WORLDS_WITH_EPISODES if Task.of(rules).info.episodic else _WORLDS_WITH_BIRTHS
     task = preflight.check(rules.updated({"NPOP": 1, "run": {"worlds": worlds, "workers": 1}}))
+    task = entry.behind_its_wrappers(task)
     in_turn = task.one_world_at_a_time(config)
     opponents = _opponents(point, task, in_turn)
 
