@@ -68,7 +68,7 @@ def test_a_runs_config_repeats_the_run(unbroken, tmp_path):
 def test_a_trinity_comes_from_a_flag(tmp_path):
     flag = ["--trinity", "tests.trinity.test_subclassing:FAVOURITISM"]
     as_json("train", "--run", tmp_path, "--updates", 3, *set_flags(), *flag)
-    assert as_json("eval", tmp_path, "--ticks", 50, *flag)["members"][0] == 0
+    assert as_json("eval", tmp_path, "--ticks", 50, *flag)["members"][0] is None
 
 
 def test_eval_is_seeded_and_heeds_its_flags(unbroken, tmp_path):

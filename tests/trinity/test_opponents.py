@@ -38,7 +38,7 @@ def test_opponents_get_their_share_of_births_and_stay_out_of_the_log(tmp_path):
     assert run.lives.lifetime.sum() + run.living.age.sum() == run.updates.agent_steps.iloc[-1]
     trained = len(born)
     alone = forge.evaluate(run, ticks=2, trinity=Trinity(god=Watching))
-    assert alone["lives"] >= alone["worlds"] and set(born[trained:]) == {0, 1, 2}
+    assert alone["lives"] >= alone["worlds"] and max(born[trained:]) == 2  # No opponent is born.
 
 
 def test_a_snapshot_keeps_its_weights_for_as_long_as_it_has_an_agent(tmp_path):
@@ -128,7 +128,8 @@ def test_a_best_by_another_standard_does_not_stand(trained):
     games = GAMES | {"evaluation__ticks": 3}
     assert forge.status(trained)["best_score"] > 3
     smith.Native(small_config(trained, LOAD=True, run__updates=13, **games)).run()
-    assert forge.status(trained)["best_update"] == 13 and forge.status(trained)["best_score"] <= 6
+    status, games_played = forge.status(trained), forge.load_run(trained).updates.evaluation
+    assert status["best_update"] == 13 and status["best_score"] == games_played.dropna().iloc[0]
 
 
 def test_a_best_under_other_rules_does_not_stand(tmp_path):

@@ -92,7 +92,7 @@ class _Footprints:
         if self._count > self._lives.shape[1]:
             self._lives = np.pad(self._lives, ((0, 0), (0, self._count)))
         self._lives[:, life] = moment.world[rows], agents["member"], cause
-        self.alive = np.count_nonzero(cause == ALIVE)
+        self.alive = int(np.count_nonzero(cause == ALIVE))
         if len(self._recent) == _TICKS_PER_TALLY:
             self.tally()
 
