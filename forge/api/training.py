@@ -146,7 +146,7 @@ def resume(
     run holds no code: give it your own `env`, `network`, `assign`, `algo`, `trinity` and
     `callbacks` again. `settings` changes settings for the rest of the run, and is logged.
     """
-    from forge.trinity.runs.amendment import Amendment
+    from forge.trinity.runs.amendment import Amendment, with_edits_as_given
     from forge.trinity.runs.folder import open_config
     from forge.trinity.runs.resume import without_outdated_settings
     from forge.trinity.smith import Native
@@ -155,7 +155,7 @@ def resume(
         config = _limited(config, updates, steps, seconds, until_score).updated(settings or {})
         return config.using(env, network, assign, algo, loss, measures)
 
-    stored = open_config(run)
+    stored = with_edits_as_given(open_config(run))
     network, loss = (
         species.code_of(run, given, role)
         if stored.species and species.is_by_species(run, role)
@@ -263,17 +263,19 @@ def _origin(
 
 
 def _species_runner(config: Config, trinity: Trinity | None, callbacks: Callbacks) -> SpeciesRunner:
-    from forge.trinity import algorithms
+    from forge.trinity.runs.plan import adapted
     from forge.trinity.species.runner import SpeciesRunner
     from forge.trinity.species.settings import names_in, of_species
+    from forge.trinity.trinity import checked
 
     # What a species' algorithm derives from the given settings is stored for the whole run, as
     # each resume makes the species' configs from that one.
     with contextlib.suppress(InputError):  # The runner will say which species it is of.
         for name in names_in(config):
             own = of_species(config, name)
-            before, after = own.flat(), algorithms.find(own).adapted(own).flat()
+            before, after = own.flat(), adapted(own, checked(trinity)).flat()
             derived = {key: value for key, value in after.items() if not same(value, before[key])}
+            derived.pop("network.central_critic", None)  # The species' own run records this.
             config = config.adjusted({"species": {name: derived}})
     return SpeciesRunner(config, trinity, callbacks)
 

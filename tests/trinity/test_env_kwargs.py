@@ -74,6 +74,17 @@ def test_values_survive_training_resuming_and_evaluating(tmp_path, caplog, backe
     assert forge.evaluate(tmp_path, env=Checker, episodes=2, progress=False)["score"] == 1
 
 
+def test_values_that_a_curriculum_sets_survive_a_resume(tmp_path):
+    def lesson(training):
+        for name in VALUES if training.update == 1 else ():
+            training.set(f"env.kwargs.{name}", VALUES[name])
+
+    train(tmp_path, {}, updates=2, callbacks=lesson)
+    run = forge.resume(tmp_path, env=Checker, updates=3, callbacks=lesson, progress=False)
+    assert run.updates.score.iloc[[0, 2]].tolist() == [0, 1]
+    assert "inexact" not in set(run.events.kind)
+
+
 @pytest.mark.slow
 def test_a_sweep_tells_none_tuples_and_lists_apart(tmp_path):
     rest = {k: v for k, v in VALUES.items() if k != "pair"}

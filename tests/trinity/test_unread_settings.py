@@ -160,9 +160,11 @@ def test_a_start_from_another_run_and_a_resume_name_only_what_they_are_given(tmp
     caplog.clear()
     given = {"optim.fresh": True, "ga.sigma": 2}
     train(tmp_path / "next", None, given, start=source, env=Guess, updates=1)
+    file = source.path / "config.toml"
+    file.write_text(file.read_text().replace("doublings = 9", "doublings = 1"))
     forge.resume(source, env=Guess, settings={"ars.top": 1}, updates=2, progress=False)
     named = [line.split()[0] for line in caplog.messages if "does nothing" in line]
-    assert named == ["ga.sigma", "ars.top"]
+    assert named == ["ga.sigma", "cmaes.doublings", "ars.top"]
 
 
 def test_a_recipes_settings_are_not_the_users():
@@ -226,6 +228,13 @@ def test_pbt_starts_around_a_rate_that_is_given_and_follows_it_on_a_resume(tmp_p
     assert sorted(saved(tmp_path)["companions"]["lr"]) == pytest.approx(0.5 * around)
     forge.resume(tmp_path, env=Guess, updates=3, settings={"optim.lr": 0.4}, progress=False)
     assert sorted(saved(tmp_path)["companions"]["lr"]) == pytest.approx(0.4 * around)
+
+
+def test_pbt_keeps_the_rates_it_has_found_if_a_resume_repeats_the_recipes(tmp_path):
+    config = tiny({"algo.name": "pbt", "pbt.interval": 100})
+    rates = saved(train(tmp_path, config, updates=1))["companions"]["lr"]
+    train(tmp_path, config, {"LOAD": True, "optim.lr": config.optim.lr})
+    assert torch.equal(saved(tmp_path)["companions"]["lr"], rates)
 
 
 def test_bounds_that_are_given_overrule_the_rate():

@@ -71,8 +71,8 @@ class Algorithm(ABC):
         yield Reads(f"{uses.FOR_LEARNERS} algo.* optim.* schedule.* shaping.* archive.*")
 
     @classmethod
-    def adapted(cls, config: Config) -> Config:
-        """`config`, where a setting that the user gave implies some of the algorithm's own."""
+    def adapted(cls, config: Config, resumed: Config | None) -> Config:
+        """With those of its own settings that the user's imply. `resumed` is the run's so far."""
         return config
 
     @abstractmethod

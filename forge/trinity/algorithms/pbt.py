@@ -79,14 +79,17 @@ class PopulationBasedTraining(Algorithm):
             yield Needs(f"schedule.{trait}", False, own)
 
     @classmethod
-    def adapted(cls, config: Config) -> Config:
+    def adapted(cls, config: Config, resumed: Config | None) -> Config:
         """A rate that the user gives is where members start. Bounds not given make room for it."""
         given, values, changes = config.given, config.flat(), {}
+        before = resumed.flat() if resumed and resumed.algo.name == config.algo.name else {}
         for trait, name in TRAITS.items():
             start, lowest, highest = (f"pbt.{trait}_{end}" for end in ("start", "min", "max"))
             source = start if start in given else name
             if source not in given or (value := values[source]) is None:
                 continue
+            if before.get(source) == value and before[start] is None:
+                continue  # Nothing has changed, so the members keep the values that they found.
             low, high = np.sort(spread(trait, value, 3)[[0, -1]]).tolist()
             changes[start] = value
             if lowest not in given:

@@ -40,7 +40,7 @@ class EvaluationConfig(Section):
     )
     opponents: tuple[str, ...] = setting((), "The scripted agents in those games")
     worlds: int = setting(8, "Worlds in a game", low=1, high=65536)
-    ticks: int = setting(400, "Ticks in a game", low=1)
+    ticks: int = setting(400, "A game scores the lives that begin in this many ticks", low=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,8 +9,7 @@ from forge.ethyr.workers import BACKENDS
 LIMITS = ("updates", "steps", "seconds", "until_score")
 SURVIVAL = "survival"
 STOCK_LOSS = "auto"
-STRATEGIES = ("cmaes", "pgpe", "ars")
-CENTRED = ("es", *STRATEGIES)
+CENTRED = ("es", "cmaes", "pgpe", "ars")
 """Those in which every member holds the centre of the search."""
 ALGORITHMS = ("pg", "ppo", *CENTRED, "ga", "map-elites", "cma-mae", "pbt", "selection", "league")
 

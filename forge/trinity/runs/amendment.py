@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from forge.core.compare import same
-from forge.core.errors import InputError
+from forge.core.errors import ForgeError, InputError
 from forge.core.settings import flatten, spelling
+from forge.ethyr.torch.save import Saver
 from forge.trinity.config import Config
 from forge.trinity.config.config import KWARGS, LAUNCH_ONLY
 
@@ -56,6 +57,17 @@ class Amendment(NamedTuple):
             for name, value in self.given.items()
             if not same(before.get(name), value)
         ]
+
+
+def with_edits_as_given(stored: Config) -> Config:
+    """What has been edited in a run's `config.toml` since its last checkpoint is the user's."""
+    try:
+        saved = Saver(0, stored.MODELDIR).read_latest(quiet=True)["about"]["config"]
+    except (ForgeError, KeyError):  # There is nothing to compare it with.
+        return stored
+    before, now = Config().updated(saved).flat(), stored.flat()
+    edited = [name for name in before if name in now and not same(before[name], now[name])]
+    return stored.as_preset(edited)
 
 
 def _by_name(config: Config) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What a run will be made of, settled and checked before any file is touched."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
@@ -82,19 +83,18 @@ def adapted(config: Config, trinity: Trinity) -> Config:
     if config.TEST:
         return config
     algorithm = algorithms.find(config)
-    config = algorithm.adapted(config)
+    resumed = None
+    if config.LOAD or config.BEST:
+        with contextlib.suppress(InputError):  # The runner says so if there is no run to load.
+            resumed = folder.open_config(config.MODELDIR)
+    config = algorithm.adapted(config, resumed)
     searches = issubclass(algorithm, algorithms.Search | OutsideOptimiser)
     may_learn = config.learner or (":" in config.algo.name and not searches)
     if config.network.central_critic and not (may_learn or trinity.custom_classes()):
-        return config.adjusted({"network.central_critic": _has_a_central_critic(config)})
+        # Weights from elsewhere may have one, which must then stay.
+        stays = resumed.network.central_critic if resumed else config.code.weights is not None
+        return config.adjusted({"network.central_critic": stays})
     return config
-
-
-def _has_a_central_critic(config: Config) -> bool:
-    """Whether weights that the run does not make itself may have one, which must then stay."""
-    if (config.LOAD or config.BEST) and folder.holds_run(Path(config.MODELDIR).expanduser()):
-        return folder.open_config(config.MODELDIR).network.central_critic
-    return config.code.weights is not None
 
 
 def unread_among(

@@ -13,7 +13,9 @@ from forge.trinity.trinity import Trinity
 def checked(points: Sequence[Point], varied: Sequence[str], trinity: Trinity) -> list[Point]:
     """Refuse to vary a setting that no run reads, and name once any other that none reads."""
     first = points[0].config
-    reasons: dict[str, list[str]] = {name: [] for name in [*varied, *unread.asked_for(first)]}
+    # The sweep's report plays against these opponents, even if no run does.
+    given = [name for name in unread.asked_for(first) if name != "evaluation.opponents"]
+    reasons: dict[str, list[str]] = {name: [] for name in [*varied, *given]}
     for point in points:
         if reasons and point.config.run.seed == first.run.seed:
             found = _unread_in(point, reasons, trinity)

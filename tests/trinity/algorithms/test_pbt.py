@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from forge.trinity import load_config
 from forge.trinity.algorithms import pbt
 from forge.trinity.algorithms.pbt import PopulationBasedTraining
 from tests.helpers import resume, saved, train_small
@@ -101,6 +102,10 @@ def test_settings_follow_a_change_of_algorithm_or_bounds_and_are_logged(tmp_path
     assert rates(updates=4, algo="ppo") == [0.002] * 2
 
 
-def test_the_configs_discount_plays_no_part(tmp_path):
-    runs = [train_toy(tmp_path / d, Noise, 2, {"algo.discount": d}, algo="pbt") for d in "01"]
+def test_a_recipes_discount_plays_no_part(tmp_path):
+    recipes = [load_config("general").updated({"algo.discount": d}).as_preset() for d in "01"]
+    runs = [
+        train_toy(tmp_path / str(index), Noise, 2, recipe=recipe, algo="pbt")
+        for index, recipe in enumerate(recipes)
+    ]
     assert torch.equal(*(saved(run)["params"] for run in runs))
