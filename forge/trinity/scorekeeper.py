@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from forge.blade.env import Columns
 from forge.blade.lib.log import Quill
 from forge.blade.life_table import LifeTable
+from forge.blade.scoring import Scoring
 from forge.trinity.acting.unfinished import LONGEST_WARM_UP
 from forge.trinity.population.model import Model
 from forge.trinity.population.standing import CENTRE
@@ -92,8 +94,8 @@ class Scorekeeper:
         self._stage = stage
 
     def _lifetime(self, steps: np.ndarray, infos: Infos) -> Score:
-        row, reports = self._quill.row, [info for info in infos if "exposure" in info]
-        if not reports or any(info["exposure"] is None for info in reports):
+        row = self._quill.row
+        if not (reports := _with_ages(infos)):
             # With no ages to go by, births stand in for the deaths that are yet to come.
             lives = max(self._quill.deaths, sum(info.get("births", 0) for info in infos), 1)
             return Score(steps.sum() / lives, lives)
@@ -102,14 +104,11 @@ class Scorekeeper:
         replaced = (ids != self._ids) | (saver.about.get("champion") == CENTRE)
         self._table.clear(np.flatnonzero(replaced))
         self._ids = ids.copy()
-        oldest = np.max([info["oldest"] for info in reports], 0)
-        self._table.add([info["exposure"] for info in reports], oldest)
-        lifetimes, is_bound = self._table.expectancy(max(r["oldest_living"] for r in reports))
+        lifetimes, is_bound = _expectancy(self._table, reports)
+        self.lifetimes = _tally(steps, lifetimes[:-1])
         own = np.where(steps > 0, lifetimes[:-1], np.nan)
         row |= {"score": float(lifetimes[-1]), "member_scores": own}
         row["score_is_lower_bound"] = is_bound
-        lives = np.divide(steps, own, out=np.zeros(len(own)), where=own > 0)
-        self.lifetimes = np.stack([steps, lives], -1)
         return Score(row["score"], float(steps.sum()))
 
     def state_dict(self) -> dict[str, Any]:
@@ -127,6 +126,32 @@ class Scorekeeper:
         if "life_table" in state:
             self._table.load_state_dict(state["life_table"])
             self._ids = state["ids"].copy()
+
+
+def tally_of(scoring: Scoring, infos: Infos, lives: Columns) -> np.ndarray:
+    """What `Pantheon.tally` is for an update, for a generation that is played outside of one."""
+    steps = np.sum([info["steps"] for info in infos], 0)
+    if scoring.counts_steps and (reports := _with_ages(infos)):
+        return _tally(steps, _expectancy(LifeTable(len(steps)), reports)[0][:-1])
+    return scoring.tally(steps, lives)
+
+
+def _with_ages(infos: Infos) -> Infos:
+    """The reports that a life table can be made of. There are none if one of them is faulty."""
+    reports = [info for info in infos if "exposure" in info]
+    return [] if any(info["exposure"] is None for info in reports) else reports
+
+
+def _expectancy(table: LifeTable, reports: Infos) -> tuple[np.ndarray, bool]:
+    table.add([r["exposure"] for r in reports], np.max([r["oldest"] for r in reports], 0))
+    return table.expectancy(max(r["oldest_living"] for r in reports))
+
+
+def _tally(steps: np.ndarray, lifetimes: np.ndarray) -> np.ndarray:
+    """As the lives of that length that the steps amount to. Less than one counts as one."""
+    lives = np.divide(steps, lifetimes, out=np.zeros(len(steps)), where=lifetimes > 0)
+    lives = np.maximum(lives, steps > 0)
+    return np.stack([lives * lifetimes, lives], -1)
 
 
 def outdated(infos: Infos, members: int) -> np.ndarray:

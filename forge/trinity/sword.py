@@ -307,7 +307,7 @@ class Sword:
         for batch in () if self.worlds_on_device else self._batches:
             loop.turn_over(batch, self._players, np.flatnonzero(batch.env.member == NOBODY))
         self._tally.take()
-        if self._ages:
+        if self._ages and worlds is not None:
             self._ages.begin(self._tally.living())
         return problem
 

@@ -104,13 +104,13 @@ def test_a_file_builds_on_the_sources_settings_and_a_recipe_replaces_them(source
 
 
 @pytest.mark.slow
-def test_members_keep_their_own_rates_under_the_same_algorithm(source, tmp_path, caplog):
+def test_members_keep_their_own_rates_under_the_same_algorithm(source, tmp_path):
     tuned = start(tmp_path / "pbt", source, 1, algo="pbt")
     again, plain = start(tmp_path / "again", tuned), start(tmp_path / "ppo", tuned, algo="ppo")
     assert torch.equal(saved(again)["companions"]["lr"], saved(tuned)["companions"]["lr"])
     assert saved(plain)["companions"]["lr"].isnan().all()
-    resume(again, env=Noise, settings={"optim.lr": 0.5})
-    assert "optim.lr does nothing, as each member has its own" in caplog.text
+    resume(again, env=Noise, updates=1, settings={"optim.lr": 0.5})
+    assert saved(again)["companions"]["lr"].min() == 0.25
 
 
 @pytest.mark.slow

@@ -10,6 +10,9 @@ from gymnasium.spaces import Box, Discrete
 import forge
 from forge.blade.env import NOBODY, Step
 from forge.blade.life_table import Census, LifeTable, exposure
+from forge.blade.scoring import Scoring
+from forge.trinity.acting.unfinished import Ages
+from forge.trinity.scorekeeper import tally_of
 from tests.helpers import assert_same_run
 
 SEEN = np.zeros(1, np.float32)
@@ -225,3 +228,9 @@ def test_a_callback_reads_the_present_weights_and_nothing_is_written_for_it(tmp_
     run = train(tmp_path / "run", Errand, 3, rarely, callbacks=look)
     assert seen == [1, 2, 3]
     assert_same_run(run, train(tmp_path / "plain", Errand, 3, rarely))
+
+
+def test_a_generation_outside_an_update_is_scored_by_its_life_table():
+    young = {"member": np.zeros(8, int), "age": np.full(8, 30)}
+    info = Ages(1).report({}, young) | {"steps": np.array([240])}
+    assert Scoring.LIFETIME.score(tally_of(Scoring.LIFETIME, [info], {})) == [30]
