@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 ROUNDING = 4 * float(np.finfo(float).eps)
 """Two values of fitness count as equal if they differ by no more than this share of their size."""
@@ -87,14 +86,14 @@ class CMA:
         *,
         separable: bool = False,
         active: bool = True,
-        dtype: DTypeLike = np.float32,
+        dtype: type[np.floating] = np.float32,
     ) -> Self:
         """If it is `active`, the worse half of a generation narrows the covariance."""
         size = len(mean)
         covariance, axes = (np.ones(size), None) if separable else (np.eye(size), np.eye(size))
         mean, paths = np.array(mean, float), (np.zeros(size), np.zeros(size))
         made = cls(mean, sigma, sigma, covariance, axes, np.ones(size), *paths, active)
-        made.resolution = float(np.finfo(np.dtype(dtype)).eps)
+        made.resolution = float(np.finfo(dtype).eps)
         return made
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -11,6 +11,8 @@ from forge.ethyr.search.archive import NO_CELL
 from forge.ethyr.torch.evolve import Samples, Spread
 from forge.trinity.algorithms.base import Algorithm
 from forge.trinity.population.measures import Measures, born_within
+from forge.trinity.scorekeeper import tally_of
+from forge.trinity.sword import Report
 
 logger = logging.getLogger(__name__)
 
@@ -40,12 +42,13 @@ class Archivist:
                 archive.normaliser = np.sum([report.info["moments"] for report in reports], 0)
         archive.hold_normaliser(net.moments)
 
-    def offer(self, rows: np.ndarray, fitness: np.ndarray) -> None:
+    def offer(self, rows: np.ndarray, fitness: np.ndarray, reports: list[Report]) -> None:
         """After `Pantheon.step`."""
         if not (archive := self._archive):
             return
         archive.hold_normaliser(self._search.net.moments)
-        archive.offered = archive.add(rows, *self._logged(fitness), self._search.pantheon.tick)
+        results = self._results(fitness, reports, self._search.pantheon.lives)
+        archive.offered = archive.add(rows, *results, self._search.pantheon.tick)
         archive.generations += 1
         unplaced = np.count_nonzero(archive.offered.cells == NO_CELL)
         if 2 * unplaced > len(rows) and not self._warned:
@@ -73,7 +76,7 @@ class Archivist:
         counted = slice(
             len(archive.filled) if algo.common_seeds or algo.fixed_seed is not None else None
         )
-        fitness, measures = self._logged(fitness)
+        fitness, measures = self._results(fitness, reports, search.pantheon.lives)
         archive.revise(cells[counted], fitness[counted], measures[counted], search.pantheon.tick)
         archive.generations = 0
         search.net.replace_rows(members)
@@ -93,28 +96,23 @@ class Archivist:
         for first in range(0, len(cells), members):
             rows = archive.rows[np.resize(cells[first : first + members], members)]
             fitness, reports = search.compete(Samples(rows))
-            steps = np.sum([report.info["steps"] for report in reports], 0)
             lives = tables.concatenate([report.lives for report in reports])
-            results.append(self._results(fitness, steps, lives))
+            results.append(self._results(fitness, reports, lives))
         net.moments[:] = own_moments
         fitness, measures = (
             np.concatenate(own)[: len(cells)] for own in zip(*results, strict=True)
         )
         archive.renew(fitness, measures, search.pantheon.tick + 1)
 
-    def _logged(self, fitness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The results of the update that has just ended."""
-        return self._results(fitness, self._search.pantheon.steps, self._search.pantheon.lives)
-
     def _results(
-        self, fitness: np.ndarray, steps: np.ndarray, lives: Columns
+        self, fitness: np.ndarray, reports: list[Report], lives: Columns
     ) -> tuple[np.ndarray, np.ndarray]:
         """What each member is ranked by in the archive, and its measures."""
         assert self._archive
-        pantheon, config = self._search.pantheon, self._search.config
+        info, config = self._search.net.task.info, self._search.config
         if config.archive.fitness == "score":
-            scoring = pantheon.net.task.info.scoring
-            fitness = scoring.score(scoring.tally(steps, lives))
-        if not pantheon.net.task.info.episodic:
+            tally = tally_of(info.scoring, [report.info for report in reports], lives)
+            fitness = info.scoring.score(tally)
+        if not info.episodic:
             lives = born_within(lives, config.algo.episodes * config.algo.horizon)
         return fitness, self._measures(lives, proven=len(self._archive.filled) > 0)

@@ -87,7 +87,7 @@ class Search(Algorithm):
         fitness, reports = self.compete(samples) if samples else self.compete()
         # The step comes first, so that the best checkpoint holds the rows that earned the score.
         self.pantheon.step_without_copy(reports)
-        self._archivist.offer(rows, fitness)
+        self._archivist.offer(rows, fitness, reports)
         if self.rolled_back:
             self.start(self.net.model)
         else:
@@ -116,7 +116,7 @@ class Search(Algorithm):
         self.pantheon.step(reports)
         self.pantheon.quill.row["es_seed"] = perturbation.seed
         if self.pantheon.elite_archive:
-            self._archivist.offer(perturbation.around(centre).numpy(force=True), fitness)
+            self._archivist.offer(perturbation.around(centre).numpy(force=True), fitness, reports)
 
     def _continue_from(self, state: Mapping[str, Any], branched: bool) -> None:
         super()._continue_from(state, branched)

@@ -15,6 +15,7 @@ from forge.trinity import Pantheon, QualityDiversity, Trinity
 from tests.clusters import address_for
 from tests.helpers import assert_same_run, contents, resume, saved, train_small
 from tests.toys import train_toy
+from tests.trinity.test_training_scores import Cohort
 
 
 def square(measures, reach, cells):
@@ -295,7 +296,8 @@ def test_only_lives_that_began_in_a_generation_measure_it(tmp_path):
     attacks = (whole.melee + whole.ranged + whole.mage) / whole.lifetime
     assert len(whole) < len(lives) and len(elites)
     assert set(elites.aggression.round(9)) <= set(attacks.groupby(whole.member).mean().round(9))
-    assert set(elites.fitness) <= set(run.updates.filter(regex=r"score_\d").iloc[-1])
+    scores = run.updates.filter(regex=r"score_\d").iloc[-1]
+    assert set(elites.fitness.round(9)) <= set(scores.round(9))
 
 
 def test_another_search_goes_on_with_the_archive_but_its_cells_cannot_change(tmp_path):
@@ -519,3 +521,12 @@ def test_emitters_explore_where_all_fitness_is_the_same(tmp_path, fitness):
 
     updates = search(tmp_path, "cma-mae", 60, function=level).updates
     assert updates.restarts.iloc[-1] < 5 and updates.coverage.iloc[-1] > 0.9
+
+
+def test_no_elite_has_a_lifetime_that_nobody_could_live(tmp_path):
+    """All live 40 ticks, and a generation of 56 ends one life and part of a second in each seat."""
+    settings = {"archive": {"measures": ["lifetime"], "high": [99], "fitness": "score"}}
+    settings |= {"run.worlds": 2, "algo.horizon": 56, "network.compiled": False}
+    options = {"algo": "map-elites", "members": 2, "workers": 1, "progress": False}
+    run = forge.train(env=Cohort, settings=settings, run=tmp_path, updates=4, **options)
+    assert run.updates.best_fitness.tolist() == pytest.approx([40] * 4, abs=0.5)
