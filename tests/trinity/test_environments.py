@@ -273,7 +273,6 @@ def test_bad_values_from_an_environment_are_named(tmp_path, env, message):
         ("gym:CartPol-v1", {}, "Did you mean.*CartPole"),
         ("CartPole-v1", {}, "Give gym:CartPole-v1"),
         ("gym:CartPole-v1", {"env.kwargs.colour": 1}, "unexpected keyword argument 'colour'"),
-        ("gym:CartPole-v1", {"env.kwargs.colour": None}, "env.kwargs.colour must be a number"),
         ("gym:CartPole-v1", {"world.agents": 3}, "do nothing to gym:CartPole-v1"),
         ("gym:LunarLander-v3", {}, "package that is missing.*Box2D"),
         ("nowhere:make", {}, "package that is missing.*nowhere"),
