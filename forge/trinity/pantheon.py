@@ -289,8 +289,9 @@ class Pantheon:
         def latest() -> dict[str, Any]:
             return saver.latest_contents(net.params, net.opt, self._with_own_state(extra()))
 
-        files = {saver.latest_path: latest, saver.best_path: saver.best_contents}
-        return {} if self.config.TEST else files
+        if self.config.TEST:
+            return {}
+        return {saver.latest_path: latest, saver.best_path: saver.best_contents}
 
     def _with_own_state(self, extra: Mapping[str, Any] | None) -> dict[str, Any]:
         return {"pantheon": self.state_dict(), **(extra or {})}

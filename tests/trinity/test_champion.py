@@ -1,12 +1,14 @@
 """With no member named, the policy that is handed out is the best that the run has."""
 
 import shutil
+from typing import ClassVar
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
+from pettingzoo import ParallelEnv
 from torch import nn
 
 import forge
@@ -23,8 +25,8 @@ class Levers(gymnasium.Env):
     """One step, which pays the number of the lever. A frame shows the last lever pulled."""
 
     observation_space, action_space = Box(-1, 1, (1,)), Discrete(4)
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}
-    filmed = []
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 5}
+    filmed: ClassVar = []
 
     def __init__(self, render_mode=None):
         self.render_mode = render_mode
@@ -74,6 +76,7 @@ def run(tmp_path_factory):
 def test_export_and_status_take_the_fittest_member(run):
     assert [exported_lever(run), exported_lever(run, best=True)] == [3, 3]
     assert exported_lever(run, member=0) == 0
+    assert forge.load_policy(run, network=Net)(SEEN, {}) == 3
     status = forge.status(run)
     assert (status["champion"], status["best_member"]) == ("member 2", 2)
 
@@ -140,6 +143,49 @@ def test_an_exploiter_is_never_the_champion(run, tmp_path):
     assert exported_lever(tmp_path / "league.pth") == 1
 
 
+class Duel(ParallelEnv):
+    """Each agent is paid the number of its lever, and blue gets 10 more."""
+
+    metadata: ClassVar = {}
+    possible_agents = ("red_0", "blue_0")
+
+    def observation_space(self, agent):
+        return Levers.observation_space
+
+    def action_space(self, agent):
+        return Levers.action_space
+
+    def each(self, value):
+        return dict.fromkeys(self.possible_agents, value)
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return self.each(SEEN), self.each({})
+
+    def step(self, actions):
+        self.agents = []
+        pay = {name: lever + 10.0 * (name == "blue_0") for name, lever in actions.items()}
+        return self.each(SEEN), pay, self.each(True), self.each(False), self.each({})
+
+
+def test_each_team_has_its_own_champion(tmp_path):
+    run = train(tmp_path / "run", (0, 3, 2, 1), {"env.assign": "team"}, env=Duel)
+    assert [exported_lever(run), exported_lever(run, agent="blue_0")] == [2, 3]
+    new = forge.train(start=run, run=tmp_path / "new", members=2, updates=0, **OWN | {"env": Duel})
+    assert new.provenance[0]["start"]["members"] == [2, 1]
+
+
+def test_a_callback_sees_the_present_weights_of_every_species(tmp_path):
+    seen = []
+
+    def look(training):
+        seen.append([own["updates"] for own in forge.status(tmp_path)["species"].values()])
+
+    settings = SETTINGS | {"env.assign": "species", "checkpoint.seconds": 600}
+    forge.train(run=tmp_path, settings=settings, updates=2, callbacks=look, **OWN | {"env": Duel})
+    assert [sum(updates) for updates in seen] == [1, 2, 3, 4]
+
+
 def test_one_lucky_episode_does_not_beat_a_long_record():
     scores = MemberScores.blank(2)
     for score in (80, 120, 90, 110, 70, 130, 100, 100):
@@ -168,6 +214,11 @@ def test_a_run_is_not_exported_without_the_sword_that_chose_its_actions(tmp_path
         with pytest.raises(forge.InputError, match=r"your own Sword.*AlwaysFirst.*network_only"):
             exported_lever(source)
     assert exported_lever(run, network_only=True) == 3
+    with pytest.raises(forge.InputError, match="your own Sword"):
+        forge.train(start=run, run=tmp_path / "new", updates=0, **OWN)
+    with pytest.raises(forge.InputError, match="your own Sword"):
+        opponents = {"opponents.runs": [str(run.path)], "opponents.share": 0.5}
+        train(tmp_path / "new", settings=opponents, env=Duel)
 
 
 def test_a_sword_that_only_changes_the_reward_is_not_needed_to_act(tmp_path):

@@ -194,7 +194,7 @@ def test_another_environment_of_the_same_name_starts_the_best_anew(tmp_path):
 
 
 def test_the_same_environment_made_in_another_way_resumes_exactly(tmp_path):
-    run = resume(train(tmp_path / "parts", lambda: Errand(), 2), Errand, 4)  # noqa: PLW0108
+    run = resume(train(tmp_path / "parts", lambda: Errand(), 2), Errand, 4)
     assert run.events.empty
     assert_same_run(run, train(tmp_path / "whole", Errand, 4))
 

@@ -77,13 +77,14 @@ class Origin:
     def start(self, config: Config) -> Config:
         """`config`, with members that begin as these."""
         saved, opt = self._saved, self._snapshot.get("opt")
-        assert saved.standing
+        standing = saved.standing
+        assert standing
         centred = champion_kind(algorithms.find(config)) == CENTRE
-        if outsider := (centred or config.NPOP == 1) and saved.standing.outsider:
+        if outsider := (centred or config.NPOP == 1) and standing.outsider:
             saved, opt = saved.champion(), None
             members = torch.zeros(config.NPOP, dtype=torch.int64)
         else:
-            members = torch.from_numpy(self._members(config, saved.standing, centred))
+            members = torch.from_numpy(self._members(config, standing, centred))
         same_optimiser = opt and config.optim.name == saved.config.optim.name
         state = opt["state"] if opt and same_optimiser and not config.optim.fresh else {}
         record = {
