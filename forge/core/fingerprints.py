@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import itertools
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 _PLAIN = (bool, int, float, str, type(None))
 _DEEPEST = 4  # Of containers and functions within each other
 _MOST_WRAPPERS = 64
+_MOST_NUMBERS, _MOST_ITEMS = 4096, 256  # Code may refer to a whole data set.
 
 
 def of_code(code: Any) -> str:
@@ -64,11 +66,13 @@ def _value(value: Any, depth: int) -> Any:
     if type(value) in _PLAIN:
         return value
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-        return hashlib.sha256(value.tobytes()).hexdigest()
+        sample = value.flat[:: max(value.size // _MOST_NUMBERS, 1)]
+        return hashlib.sha256(sample.tobytes()).hexdigest()
     if depth and isinstance(value, list | tuple):
-        return [_value(item, depth - 1) for item in value]
+        return [_value(item, depth - 1) for item in value[:_MOST_ITEMS]]
     if depth and isinstance(value, dict):
-        return [(_value(key, 0), _value(item, depth - 1)) for key, item in value.items()]
+        items = itertools.islice(value.items(), _MOST_ITEMS)
+        return [(_value(key, 0), _value(item, depth - 1)) for key, item in items]
     if depth and isinstance(value, types.FunctionType | functools.partial):
         return _code(value, depth - 1)
     return value.__name__ if isinstance(value, type) else type(value).__name__

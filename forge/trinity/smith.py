@@ -355,6 +355,7 @@ class Native:
             seconds=self._watch.seconds,
             cpu_seconds=self._watch.cpu_seconds,
             pool=self.pantheon.pool,
+            fingerprints=identity.as_of_now(self.config, self._record.fingerprints),
             classes=self.trinity.custom_classes(),
             # The state of a callback that was not given again waits for its return.
             callbacks=self._hooks.left_out(self._record.callbacks) | self._hooks.state_dict(),

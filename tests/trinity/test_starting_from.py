@@ -109,8 +109,8 @@ def test_members_keep_their_own_rates_under_the_same_algorithm(source, tmp_path)
     again, plain = start(tmp_path / "again", tuned), start(tmp_path / "ppo", tuned, algo="ppo")
     assert torch.equal(saved(again)["companions"]["lr"], saved(tuned)["companions"]["lr"])
     assert saved(plain)["companions"]["lr"].isnan().all()
-    resume(again, env=Noise, updates=len(again.updates) + 1, settings={"optim.lr": 0.5})
-    assert saved(again)["companions"]["lr"].min() == 0.25
+    resume(tuned, env=Noise, updates=2, settings={"optim.lr": 0.5})
+    assert saved(tuned)["companions"]["lr"].min() == 0.25
 
 
 @pytest.mark.slow

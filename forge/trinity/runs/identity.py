@@ -24,6 +24,9 @@ from forge.trinity.runs.record import RunnerRecord
 from forge.trinity.sword import Sword
 from forge.trinity.task import is_survival
 
+_PROBES = 4
+_DEVIATIONS = 8  # The logged fitness of a noisy function is the luckiest of many.
+
 
 def take_fingerprints(config: Config, workers: Workers) -> dict[str, str]:
     """Before the workers have played. An environment that goes by an id needs none."""
@@ -33,6 +36,12 @@ def take_fingerprints(config: Config, workers: Workers) -> dict[str, str]:
     if not config.env.dimensions:
         taken["made"] = workers.call(Sword.env_fingerprint)[0]
     return taken
+
+
+def as_of_now(config: Config, taken: Mapping[str, str]) -> dict[str, str]:
+    """For a checkpoint. Code that counts its calls, say, is given to a resume as it is by then."""
+    later = {"code_later": fingerprints.of_code(config.own_code("env"))} if taken else {}
+    return {**taken, **later}
 
 
 def is_another(
@@ -47,7 +56,7 @@ def is_another(
         different = (
             {"code"} if resume.is_renamed(saved.config["env"]["id"], config.env.id) else set()
         )
-    if "code" not in different:
+    if "code" not in different or now["code"] == saved.fingerprints.get("code_later"):
         return False
     return (
         not _scores_best_row_alike(config, lesson) if config.env.dimensions else "made" in different
@@ -55,9 +64,12 @@ def is_another(
 
 
 def _scores_best_row_alike(config: Config, lesson: Mapping[str, Any]) -> bool:
-    """Whether the function gives the run's best row the fitness that the log has for it."""
+    """Whether the function gives the run's best row its logged fitness, up to its own noise."""
     if not (best := Log(Path(config.MODELDIR)).read("best")):
         return False
-    rows = np.repeat(best["row"][-1:], 2, 0)
-    fitness = function.fitness_of(config, lesson, rows, generator(config.run.seed, "probe"))
-    return math.isclose(fitness[0], best["fitness"][-1], rel_tol=1e-9)
+    rows, rng = np.repeat(best["row"][-1:], 2, 0), generator(config.run.seed, "probe")
+    fitness = np.array([function.fitness_of(config, lesson, rows, rng) for _ in range(_PROBES)])
+    if not np.isfinite(fitness).all():
+        return False
+    noise = _DEVIATIONS * fitness.std()
+    return math.isclose(fitness.mean(), best["fitness"][-1], rel_tol=1e-9, abs_tol=noise)
