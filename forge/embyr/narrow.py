@@ -56,7 +56,7 @@ def _lower_colour_bars(figure: Chart) -> float:
         ticks = bar.locator if isinstance(bar.norm, LogNorm) else MaxNLocator(4, steps=[1, 2, 5])
         scale: dict[str, Any] = {"ticks": ticks, "format": bar.formatter, "extend": bar.extend}
         label = bar.ax.get_ylabel()
-        bar.ax.remove()
+        bar.remove()
         lowered = figure.colorbar(
             bar.mappable, ax=figure.panels, location="bottom", pad=0.02, label=label, **scale
         )

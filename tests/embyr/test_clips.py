@@ -93,7 +93,11 @@ def test_a_gif_has_each_tick_of_each_episode(run, tmp_path, env):
 
 
 def test_the_chosen_member_plays(run, tmp_path):
-    for who, action in [({}, 0), ({"member": 1}, 1), ({"assign": lambda name, world: 1}, 1)]:
+    for who, action in [
+        ({"member": 0}, 0),
+        ({"member": 1}, 1),
+        ({"assign": lambda name, world: 1}, 1),
+    ]:
         out = forge.replay(run, out=tmp_path / "a.gif", env=Bar, ticks=4, **who)
         assert ((frames(out)[1:, 0, -1, 2] > 128) == action).all()
 

@@ -67,6 +67,7 @@ def through_onnx(path):
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path)
+    assert {each.shape[0] for each in (*session.get_inputs(), *session.get_outputs())} == {"batch"}
 
     def policy(observation, **options):
         given = {name: values.numpy() for name, values in options.items()}

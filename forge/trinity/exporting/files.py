@@ -12,7 +12,7 @@ from torch import nn
 from torch.export import Dim, ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_map
 
-from forge.blade.adapters.spaces import walk
+from forge.blade.adapters.nesting import walk
 from forge.core.errors import InputError, users_line
 from forge.trinity.exporting.standalone import StandalonePolicy
 from forge.trinity.exporting.trials import acts_alike, made_up
@@ -52,10 +52,8 @@ def as_onnx(policy: StandalonePolicy) -> bytes:
             verbose=False,
         )
         assert converted is not None
-        batch = converted.model.graph.inputs[0].shape
-        if batch is not None and not isinstance(batch[0], int):
-            converted.rename_axes({str(batch[0]): "batch"})
         model = converted.model_proto
+        _name_the_batch_axis(model.graph)
         file = _in_onnxruntime(model.SerializeToString())
         alike = acts_alike(policy, revealing, file, only_single_rows)
     if not alike:
@@ -86,6 +84,14 @@ def _names(stem: str, space: Any) -> list[str]:
     return [".".join(map(str, (stem, *path))) for path, _ in walk(space)]
 
 
+def _name_the_batch_axis(graph: Any) -> None:
+    if traced_name := graph.input[0].type.tensor_type.shape.dim[0].dim_param:
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            for axis in value.type.tensor_type.shape.dim:
+                if axis.dim_param == traced_name:
+                    axis.dim_param = "batch"
+
+
 def _traced(module: nn.Module, policy: StandalonePolicy) -> tuple[ExportedProgram, bool]:
     """The program of a `module` that takes what `policy` does, and whether its batch must be 1."""
     args, options = made_up(policy, _ROWS)
@@ -114,12 +120,12 @@ def _in_onnxruntime(data: bytes) -> Callable[..., Any]:
 
 @contextlib.contextmanager
 def _exporting(way: str) -> Iterator[None]:
-    """The exporters' remarks are on torch's own insides, and their errors are pages long."""
+    """The exporters log and print remarks on their own insides, and their errors are pages long."""
     remarks = logging.getLogger("torch.onnx")
     level = remarks.level
     remarks.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             yield
     except Exception as error:
         cause: BaseException = error

@@ -14,7 +14,8 @@ from forge.blade.adapters.bounds import Bounds
 from forge.blade.adapters.description import rebuild
 from forge.blade.adapters.global_state import GlobalState
 from forge.blade.adapters.images import image_in, is_ambiguous
-from forge.blade.adapters.spaces import walk, without_mask
+from forge.blade.adapters.nesting import walk
+from forge.blade.adapters.spaces import without_mask
 from forge.blade.world.additions import NOTHING, Additions, difference
 from forge.core.errors import InputError
 from forge.trinity.networks import own_module
