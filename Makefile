@@ -4,11 +4,11 @@ BIN := .venv/bin
 LIGHT := .venv/.installed-light
 READY := .venv/.installed
 # Tests start many processes, which need bytecode even where Python is told to write none.
-PYTEST := $(BIN)/python -m compileall -q forge && $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST = $(BIN)/python -m compileall -q forge && $(BIN)/pytest --numprocesses 2 --dist loadfile
 # In any other mode, a clone named forge would hide the package from scripts beside it.
 EDITABLE := --constraint constraints.txt --config-settings editable_mode=compat --editable
 
-.PHONY: install train test test-all test-slow lint bench gpu gpu-kit
+.PHONY: install train test test-all test-slow test-newest lint bench gpu gpu-kit
 
 install: $(READY)
 
@@ -32,6 +32,32 @@ test-slow: $(READY)
 	$(PYTEST) -m slow
 
 test-all: test test-slow
+
+# The newest Python gets a short, broad part of the tests: those that read classes, annotations or
+# bytecode, that send code to other processes, and that train, save and resume each kind of world.
+NEWEST_PYTHON := 3.14
+NEWEST := .venv-newest
+NEWEST_TESTS := tests/core tests/cli tests/release tests/test_public_surface.py \
+	$(addprefix tests/blade/,adapters lib variant) \
+	$(addprefix tests/embyr/test_,clips.py run.py) \
+	$(addprefix tests/ethyr/,compiler/test_architectures.py torch/test_launch.py torch/test_save.py) \
+	$(addprefix tests/trinity/test_,batched_environments.py config.py export.py function.py resume.py)
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+
+# conda-forge has both that Python and a CPU build of torch, which pip is told to leave in place.
+$(NEWEST)/.installed: setup.cfg Makefile
+	$(if $(CONDA),,$(error Testing on Python $(NEWEST_PYTHON) needs micromamba, mamba or conda))
+	rm -rf $(NEWEST)
+	$(CONDA) create --quiet --yes --prefix $(abspath $(NEWEST)) --override-channels \
+		--channel conda-forge python=$(NEWEST_PYTHON) "pytorch=*=cpu_*" pip
+	$(NEWEST)/bin/python -m pip list --format freeze | grep '^torch==' > $(NEWEST)/torch.txt
+	$(NEWEST)/bin/python -m pip install --quiet --constraint $(NEWEST)/torch.txt \
+		--config-settings editable_mode=compat --editable ".[test]"
+	touch $@
+
+test-newest: BIN := $(NEWEST)/bin
+test-newest: $(NEWEST)/.installed
+	$(PYTEST) -m "not slow" $(NEWEST_TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
