@@ -25,6 +25,7 @@ GIVEN = {
     "Chart": "forge.embyr.drawing",
     "Decision": "forge.ethyr.torch.rl.rollout",
     "Gaussian": "forge.ethyr.torch.rl.distributions",
+    "Hybrid": "forge.ethyr.torch.rl.distributions",
     "Legend": "forge.blade.observed",
     "MultiCategorical": "forge.ethyr.torch.rl.distributions",
     "Offer": "forge.ethyr.search.archive",
