@@ -19,7 +19,8 @@ def blind_cartpole() -> gymnasium.Env:
     return gymnasium.wrappers.TransformObservation(env, lambda seen: seen[::2], space)
 
 
-BLIND = {"algo.sequence": 8, "algo.minibatches": 4, "optim.anneal_updates": 140}
+BLIND = {"algo.minibatches": 4, "optim.anneal_updates": 140}
+MEMORY = {"network.recurrent": True, "algo.sequence": 8}
 TASKS: dict[str, tuple[str, int, Any, dict[str, Any]]] = {  # Recipe, steps, environment, settings
     "cartpole": ("cartpole", 100_000, None, {}),
     "acrobot": ("acrobot", 200_000, None, {}),
@@ -27,7 +28,7 @@ TASKS: dict[str, tuple[str, int, Any, dict[str, Any]]] = {  # Recipe, steps, env
     "lunarlander": ("lunarlander", 1_000_000, None, {}),
     "hopper": ("hopper", 1_000_000, None, {}),
     "halfcheetah": ("halfcheetah", 1_000_000, None, {}),
-    "blind-recurrent": ("cartpole", 300_000, blind_cartpole, {**BLIND, "network.recurrent": True}),
+    "blind-recurrent": ("cartpole", 300_000, blind_cartpole, BLIND | MEMORY),
     "blind-feed-forward": ("cartpole", 300_000, blind_cartpole, BLIND),
     "spread": ("spread", 400_000, None, {}),
     "spread-random": ("spread", 0, None, {}),  # An untrained policy samples uniformly.

@@ -40,6 +40,14 @@ def given_for(recorded: str, all_recorded: Iterable[str], given: Sequence[Any]) 
     return given[0] if lone else None
 
 
+def starting_from(config: Config, weights: Any) -> Config:
+    """`config` with the user's `weights=`. A module from `export` brings its normaliser."""
+    from forge.trinity.exporting.standalone import StandalonePolicy
+
+    exported = isinstance(weights, StandalonePolicy)
+    return config.starting_from(weights._as_saved() if exported else weights)
+
+
 def as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
 

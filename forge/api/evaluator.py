@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from forge.api.arguments import Assign, OwnCode, with_given
+from forge.api.arguments import Assign, OwnCode, starting_from, with_given
 from forge.api.training import first_config, in_folder
 from forge.core.errors import InputError
 from forge.core.files import PathLike
@@ -57,7 +57,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
 
         # The recipe's algorithm is not used, and so neither are its settings.
         config = dataclasses.replace(first_config(recipe, settings, env), own={})
-        config = config.updated(settings or {}).using(env, network, assign).starting_from(weights)
+        config = starting_from(config.updated(settings or {}).using(env, network, assign), weights)
         options = {"seed": seed, "workers": workers, "backend": backend, "device": device}
         options["ray_address"] = ray_address
         config = in_folder(with_given(config, {"NPOP": members, "run": options}), run, recipe)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from forge.api import species
-from forge.api.arguments import Assign, BySpecies, OwnCode, with_given
+from forge.api.arguments import Assign, BySpecies, OwnCode, starting_from, with_given
 from forge.core.compare import same
 from forge.core.errors import InputError
 from forge.core.files import Anchored, PathLike
@@ -105,7 +105,7 @@ def train(
         config = changed(origin.settings_for(recipe, changed))
     options = {"seed": seed, "workers": workers, "backend": backend, "device": device}
     options["ray_address"] = ray_address
-    config = with_given(config.starting_from(weights), {"NPOP": members, "run": options})
+    config = with_given(starting_from(config, weights), {"NPOP": members, "run": options})
     given = [*dict(flatten(settings or {})), *(["NPOP"] if members else [])]
     if (config := settled(config)).env.assign == "species" and not origin:
         runner = _species_runner(in_folder(config, run, recipe), trinity, callbacks)

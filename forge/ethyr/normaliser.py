@@ -1,4 +1,4 @@
-"""Running statistics of observations and returns, kept for each member."""
+"""Standardising each member's observations, by the running statistics of all that it has seen."""
 
 from collections.abc import Mapping
 
@@ -6,19 +6,24 @@ import numpy as np
 
 from forge.core.grouping import checked, end_of_run
 from forge.core.jit import kernel
+from forge.ethyr import rewards
+from forge.ethyr.moments import from_shifted_sums, mean_and_scale
 
 LIMIT = 10.0
-"""Normalised observations and rewards are clipped to plus or minus this."""
+"""Standardised observations are clipped to plus or minus this."""
 
-_SMALLEST_VARIANCE = 1e-8
+OBSERVED = slice(0, -rewards.COLUMNS)
+"""The observations' columns in a member's moments. The rest describe its rewards."""
 
 
 def empty_moments(members: int, widths: Mapping[str, int]) -> np.ndarray:
-    """`[P, 3, features + 1]`: counts, sums and sums of squares. The last column is the return's.
+    """`[P, 3, columns]`, as `forge.ethyr.moments` describes them."""
+    return np.zeros((members, 3, sum(widths.values()) + rewards.COLUMNS))
 
-    Moments are merged by adding them.
-    """
-    return np.zeros((members, 3, sum(widths.values()) + 1))
+
+def forget_rewards(moments: np.ndarray) -> None:
+    """In place, for another task, whose rewards may have any centre and scale."""
+    moments[..., OBSERVED.stop :] = 0
 
 
 class Normaliser:
@@ -31,16 +36,24 @@ class Normaliser:
         ends = np.cumsum([0, *widths.values()]).tolist()
         self._columns = {name: (ends[i], widths[name]) for i, name in enumerate(widths)}
         """Where each observation's columns of the moments begin, and how many it has."""
-        self._width = ends[-1] + 1
-        self.returns = np.zeros(slots)
-        """Each slot's discounted sum of rewards so far."""
+        self._width = ends[-1] + rewards.COLUMNS
+        self.rewards = rewards.RewardNormaliser(slots)
         self.load(empty_moments(members, widths))
 
     def load(self, moments: np.ndarray) -> None:
         if moments.shape[1:] != (3, self._width):
             raise ValueError(f"Moments of shape {moments.shape} lack {self._width} columns.")
-        self._known, self.gathered = moments.copy(), np.zeros(moments.shape)
-        self._mean, self._scale = _mean_and_scale(moments)
+        self._mean, self._scale = mean_and_scale(moments[..., OBSERVED])
+        self._sums = np.zeros((len(moments), 4, OBSERVED.stop + self._width))
+        self.rewards.load(moments[..., OBSERVED.stop :])
+
+    @property
+    def gathered(self) -> np.ndarray:
+        """The moments of what has been seen and earned since `load`."""
+        return from_shifted_sums(np.concatenate([self._observed_sums(), self.rewards.sums], -1))
+
+    def _observed_sums(self) -> np.ndarray:
+        return self._sums
 
     def apply(self, seen: Mapping[str, np.ndarray], members: np.ndarray) -> dict[str, np.ndarray]:
         result, members = dict(seen), np.asarray(members)
@@ -53,33 +66,7 @@ class Normaliser:
 
     def gather(self, seen: Mapping[str, np.ndarray], members: np.ndarray) -> None:
         for name, (first, width) in self._columns.items():
-            _gather(_as_rows(seen[name], len(members), width), members, first, self.gathered)
-
-    def gather_rewards(
-        self,
-        first: int,
-        slots: np.ndarray,
-        members: np.ndarray,
-        rewards: np.ndarray,
-        discounts: np.ndarray,
-    ) -> None:
-        """Of the `members` in `slots`, which index `rewards` and count from the slot `first`.
-
-        `discounts` is `[P]`.
-        """
-        rewards = np.ascontiguousarray(rewards, float)
-        _gather_returns(slots, members, rewards, discounts, self.returns[first:], self.gathered)
-
-    def reward_scale(self) -> np.ndarray:
-        """`[P]`. It counts the rollout in hand, so that even the first is learned from at scale."""
-        return _mean_and_scale(self._known + self.gathered)[1][:, -1]
-
-
-def _mean_and_scale(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    count = np.maximum(moments[:, 0], 1)
-    mean = moments[:, 1] / count
-    variance = np.where(count > 1, moments[:, 2] / count - mean**2, 1)
-    return mean, 1 / np.sqrt(np.maximum(variance, _SMALLEST_VARIANCE))
+            _gather(_as_rows(seen[name], len(members), width), members, first, self._sums)
 
 
 def _as_rows(values: np.ndarray, count: int, width: int) -> np.ndarray:
@@ -111,40 +98,24 @@ def _standardise(
 
 
 @kernel
-def _gather(values: np.ndarray, members: np.ndarray, first: int, moments: np.ndarray) -> None:
+def _gather(values: np.ndarray, members: np.ndarray, first: int, shifted: np.ndarray) -> None:
+    """Add to the `shifted` sums. A member's first observation is their origin."""
     start, width = 0, values.shape[1]
     while start < len(values):
-        own, stop = moments[checked(members[start], len(moments))], end_of_run(members, start)
-        counts, sums, squares = own[0, first:], own[1, first:], own[2, first:]
-        given = values[start:stop]
+        own, stop = shifted[checked(members[start], len(shifted))], end_of_run(members, start)
+        counts, origins = own[0, first:], own[1, first:]
+        sums, squares, given = own[2, first:], own[3, first:], values[start:stop]
         for column in range(width):
+            origins[column] = origins[column] if counts[column] else given[0, column]
             counts[column] += len(given)
         for pair in range(len(given) // 2):  # Two rows for each pass over the sums.
             for column in range(width):
-                upper = np.float64(given[2 * pair, column])
-                lower = np.float64(given[2 * pair + 1, column])
+                upper = given[2 * pair, column] - origins[column]
+                lower = given[2 * pair + 1, column] - origins[column]
                 sums[column] += upper + lower
                 squares[column] += upper * upper + lower * lower
         for column in range(width if len(given) % 2 else 0):
-            last = np.float64(given[-1, column])
+            last = given[-1, column] - origins[column]
             sums[column] += last
             squares[column] += last * last
         start = stop
-
-
-@kernel
-def _gather_returns(
-    slots: np.ndarray,
-    members: np.ndarray,
-    rewards: np.ndarray,
-    discounts: np.ndarray,
-    returns: np.ndarray,
-    moments: np.ndarray,
-) -> None:
-    for row in range(min(len(slots), len(members))):
-        slot = checked(slots[row], min(len(rewards), len(returns)))
-        member = checked(members[row], min(len(discounts), len(moments)))
-        returns[slot] = value = discounts[member] * returns[slot] + rewards[slot]
-        moments[member, 0, -1] += 1
-        moments[member, 1, -1] += value
-        moments[member, 2, -1] += value * value

@@ -15,6 +15,8 @@ from forge.blade.lib.log import Quill
 from forge.blade.lib.narrow import NarrowTable
 from forge.core.compare import same
 from forge.core.errors import InputError, already_a_run
+from forge.ethyr.moments import pooled
+from forge.ethyr.normaliser import forget_rewards
 from forge.ethyr.torch.evolve import diversity
 from forge.ethyr.torch.rl.loss import STATISTICS
 from forge.ethyr.torch.save import live
@@ -131,7 +133,8 @@ class Pantheon:
         if not self.config.TEST:
             self.net.skip_step() if mean is None else self.net.apply(mean)
             if not self.config.env.dimensions:
-                self.net.moments += sum(info.get("moments", 0) for info in infos)
+                gathered = (info["moments"] for info in infos if "moments" in info)
+                self.net.moments[:] = pooled([self.net.moments, *gathered])
                 self.net.note_masks(flag for info in infos for flag in info.get("masked", ()))
             statistics |= self.net.statistics()
             if "diversity" not in statistics:
@@ -162,6 +165,7 @@ class Pantheon:
         """A resume has `changed` these settings, so the old scores cannot be compared with new."""
         self.note_new_fitness()
         self.net.scores.outdate()
+        forget_rewards(self.net.moments)
         # The games for the best have their own opponents.
         if any(not (self.periodic_evaluation and n.startswith("opponents.")) for n in changed):
             self._last_standard = {"changed": list(changed)}
@@ -213,17 +217,16 @@ class Pantheon:
 
     def _score(self, steps: np.ndarray | None, infos: list[Mapping[str, Any]]) -> Score:
         """Of the population. Each member's goes into its record."""
-        keeper, scores, was_warming_up = (
-            self._scorekeeper,
-            self.net.scores,
-            self._scorekeeper.warming_up,
-        )
+        keeper, scores = self._scorekeeper, self.net.scores
+        was_warming_up = keeper.warming_up
         score = keeper.score(steps, infos)
         if not self.config.env.dimensions:
             self.quill.row["warm_up"] = keeper.warming_up
-        has_settled = was_warming_up and not (keeper.warming_up or self.net.task.info.episodic)
-        if has_settled and self.elite_archive:  # The elites so far played in emptier worlds.
-            self.elite_archive.outdate()
+        has_settled = was_warming_up and not keeper.warming_up
+        if has_settled and self.elite_archive and not self.net.task.info.episodic:
+            self.elite_archive.outdate()  # The elites so far played in emptier worlds.
+        if has_settled and self.curriculum.changes:
+            forget_rewards(self.net.moments)  # Only from now on are all of the new lesson.
         # A strategy's members all hold its centre, and it was samples that played.
         if steps is not None and self.net.saver.about.get("champion") != CENTRE:
             old = outdated(infos, len(steps))

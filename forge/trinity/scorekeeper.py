@@ -34,7 +34,6 @@ class Scorekeeper:
         self._net, self._quill, self._scoring = net, quill, net.task.info.scoring
         self._table = LifeTable(net.config.NPOP)
         self._ids = np.arange(net.config.NPOP)  # The individuals that the table's rows are of
-        self._first_episodes = False
         by_episodes = net.task.info.episodic and not self._scoring.counts_steps
         self._fills = not (by_episodes or net.config.env.dimensions)
         self.lifetimes: np.ndarray | None = None
@@ -45,6 +44,7 @@ class Scorekeeper:
         """The worlds are empty again, or their rules have changed."""
         self._stage = _FILLING if self._fills else _SETTLED
         self._ticks = self._deaths = self._full_at = 0
+        self._first_episodes = self._net.task.info.episodic  # Until the workers say otherwise
         self._table.clear()
 
     @property

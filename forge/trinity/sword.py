@@ -1,6 +1,7 @@
 """Sword: a worker. It plays its share of the worlds, and turns the experience into gradients."""
 
 import itertools
+import math
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
@@ -329,7 +330,7 @@ class Sword:
         return {
             "rng": self.rng.bit_generator.state,
             "gods": [god.state_dict() for god in self.gods],
-            "returns": own.normaliser.returns.copy() if self.task.scales_rewards else 0,
+            "ages": own.normaliser.rewards.ages.copy() if self.task.scales_rewards else math.nan,
             "memory": own.memory and own.memory.state_dict(),
             "opponents": self._opponents and self._opponents.state_dict(),
             **self._experience.state_dict(),
@@ -340,7 +341,7 @@ class Sword:
         # A class that is new to the run may have moved its worlds, which changes how many it has.
         for god, saved in zip(self.gods, itertools.cycle(state["gods"])):
             god.load_state_dict(saved)
-        self.network_player.normaliser.returns[:] = state["returns"]
+        self.network_player.normaliser.rewards.ages[:] = state["ages"]
         self._experience.load_state_dict(state)
         if self.network_player.memory:
             self.network_player.memory.load_state_dict(state["memory"])

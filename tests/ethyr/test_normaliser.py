@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from forge.ethyr.normaliser import LIMIT, Normaliser
+from forge.ethyr.moments import pooled
+from forge.ethyr.normaliser import LIMIT, Normaliser, empty_moments
 
 WIDTHS = {"near": 6, "far": 1}
 MEMBERS = np.array([0] * 7 + [2] * 200 + [0])
@@ -12,6 +13,15 @@ def observations():
     near = rng.normal(3, 2, (len(MEMBERS), 2, 3)).astype(np.float32)
     near[10, 0, :2] = 1e4, -1e4
     return {"near": near, "far": 10**6 + rng.integers(100, size=len(MEMBERS))}
+
+
+def taught(values, parts):
+    """A normaliser of one member that has seen `values[n]` over so many updates."""
+    normaliser, moments = Normaliser(1, {"x": 1}), empty_moments(1, {"x": 1})
+    for part in np.array_split(values, parts):
+        normaliser.gather({"x": part}, np.zeros(len(part), int))
+        normaliser.load(moments := pooled([moments, normaliser.gathered]))
+    return lambda x: normaliser.apply({"x": np.asarray(x)}, np.zeros(len(x), int))["x"]
 
 
 def test_observations_are_standardised_by_their_members_own_moments():
@@ -28,13 +38,24 @@ def test_observations_are_standardised_by_their_members_own_moments():
             np.testing.assert_allclose(standard[name][member == MEMBERS], expected, atol=1e-4)
 
 
-def test_returns_are_discounted_in_each_slot_by_its_members_rate():
-    normaliser = Normaliser(2, {}, slots=5)
-    for _ in range(2):
-        slots, members = np.array([2, 0]), np.array([0, 1])
-        normaliser.gather_rewards(2, slots, members, np.float32([4, 9, 2]), np.array([0.5, 1]))
-    assert normaliser.returns.tolist() == [0, 0, 8, 0, 3]
-    assert normaliser.gathered[:, :, -1].tolist() == [[2, 5, 13], [2, 12, 80]]
+@pytest.mark.parametrize("centre, unit", [(1.7e9, 10), (0, 1e-9), (1, 1e-10), (-1e30, 1e20)])
+def test_the_result_does_not_depend_on_a_readings_centre_or_unit(centre, unit):
+    plain = np.random.default_rng(0).normal(size=3000) + np.linspace(0, 2, 3000)
+    readings = centre + unit * plain
+    expected = (plain - plain.mean()) / plain.std()
+    np.testing.assert_allclose(taught(readings, parts=97)(readings), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("constant", [0.0, 0.1, np.float32(1 / 3), 1.7e9 + 0.3])
+def test_a_feature_that_has_never_varied_is_centred_and_not_scaled(constant):
+    standardise = taught(np.full(1000, constant), parts=37)
+    np.testing.assert_allclose(standardise(np.array([0, 0.25]) + constant), [0, 0.25], atol=1e-6)
+
+
+def test_pooling_passes_over_parts_that_are_empty():
+    moments = np.array([[5.0], [0.1], [0.3]])
+    assert (pooled([0 * moments, moments, 0 * moments]) == moments).all()
+    assert not pooled([0 * moments] * 2).any()
 
 
 @pytest.mark.parametrize("method", [Normaliser.apply, Normaliser.gather])

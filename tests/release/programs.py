@@ -166,8 +166,8 @@ def as_read(folder):
 
 
 def as_played(folder, code):
-    """The scores of `evaluate`, and the last member's greedy actions."""
-    result = forge.evaluate(folder, ticks=20, greedy=True, **code)
+    """The scores of 20 greedy ticks, and the last member's greedy actions."""
+    result = _window_of_play(folder, code)
     played = {key: result[key] for key in ("score", "members", "lives", "agent_steps")}
     if "env" in code:
         member, space = len(result["members"]) - 1, code["env"].observation_space
@@ -175,6 +175,25 @@ def as_played(folder, code):
         seen = observations(Box(5, 9, (3,)) if callable(space) else space, _rng(), 12)
         played["actions"] = np.ravel([policy(row, {}) for row in seen]).astype(float).tolist()
     return played
+
+
+def _window_of_play(folder, code):
+    """What that release's `evaluate(ticks=20)` gave. Today's follows the lives to their end."""
+    from forge.api.playing import open_for_play
+    from forge.trinity import Trinity
+    from forge.trinity.evaluation.scores import Field
+
+    worlds = forge.evaluate(folder, ticks=1, greedy=True, **code)["worlds"]
+    own_code = code.get("env"), code.get("network"), None
+    config, _ = open_for_play(folder, False, None, 0, "cpu", None, *own_code)
+    field = Field(config.updated({"run.worlds": worlds}), Trinity(), None, greedy=True)
+    with field.taken() as sword:
+        sword.play(20)
+        (lives, info), scoring = sword.take_tally(), sword.task.info.scoring
+    tally = scoring.tally(info["steps"], lives)
+    scores = [None if np.isnan(x) else x for x in scoring.score(np.r_[[tally.sum(0)], tally])]
+    counts = {"lives": int(tally[:, 1].sum()), "agent_steps": int(info["steps"].sum())}
+    return {"score": scores[0], "members": scores[1:], **counts}
 
 
 def as_resumed(folder, code):

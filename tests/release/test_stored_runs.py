@@ -45,8 +45,14 @@ def test_it_goes_on_as_it_would_have(name, tmp_path):
     folder, code = shutil.copytree(RUNS / name, tmp_path / name), programs.PROGRAMS[name][2]
     # In two steps, so that the second begins from a checkpoint of today's.
     forge.resume(folder, updates=programs.UPDATES + 1, progress=False, **code)
-    assert_close(programs.as_resumed(folder, code), expected(name, "resumed"), rel=1e-3)
+    found, wanted = programs.as_resumed(folder, code), expected(name, "resumed")
     old, new = forge.load_run(RUNS / name), forge.load_run(folder)
+    if new.provenance[-1]["env"]["scored_by"] == "return" and new.config["algo"]["name"] == "ppo":
+        # That release did not centre rewards, so only the stored weights play just as they did.
+        count = (new.lives["update"] == programs.UPDATES + 1).sum()
+        found, wanted = ({k: v[:count] for k, v in own.items()} for own in (found, wanted))
+        assert count
+    assert_close(found, wanted, rel=1e-3)
     kept = new.lives.head(len(old.lives))
     assert new.events.empty and kept[old.lives.columns].equals(old.lives)
     assert kept.drop(columns=old.lives.columns).isna().all(axis=None)  # Columns added since

@@ -54,8 +54,8 @@ def test_any_number_of_rows_score_as_their_saved_policies_play(tmp_path, backend
     played = [forge.load_policy(tmp_path, m, greedy=True)(np.float32([100]))[0] for m in range(4)]
     np.testing.assert_allclose(played, fitness[[7, 2, 7, 2]], atol=1e-5)
     assert forge.status(tmp_path)["updates"] == 7
-    counts, sums, _ = saved(tmp_path)["companions"]["normaliser"][0, :, 0]
-    assert (counts, sums) == (8, 800)  # One generation's, however many followed
+    count, mean, _ = saved(tmp_path)["companions"]["moments"][0, :, 0]
+    assert (count, mean) == (8, 100)  # One generation's, however many followed
 
 
 def test_it_goes_on_from_a_run_and_an_algorithm_goes_on_from_it(tmp_path):

@@ -94,7 +94,7 @@ def test_weights_of_the_first_release_bring_its_reading_of_spaces(tmp_path):
 
 
 @pytest.mark.parametrize("flat", [False, True])
-def test_a_module_for_a_box_gives_its_means_and_a_warning_of_normalising(tmp_path, caplog, flat):
+def test_a_module_for_a_box_gives_its_means(tmp_path, flat):
     env, seen = far_from_zero(), torch.linspace(-1, 1, 12).reshape(4, 3)
     module = Own(env.observation_space, env.action_space)
     given = getParameters(module) if flat else module
@@ -102,7 +102,12 @@ def test_a_module_for_a_box_gives_its_means_and_a_warning_of_normalising(tmp_pat
     policy = forge.load_policy(run, network=Own, greedy=True)
     means = module(seen)[0].detach().clamp(-1, 1)
     np.testing.assert_allclose([policy(row) for row in seen], means, atol=1e-6)
-    assert caplog.text.count("bring no normaliser") == 1
+
+
+def test_an_exported_module_brings_its_normaliser(tmp_path):
+    source = train_toy(tmp_path / "source", far_from_zero)
+    run = train_toy(tmp_path / "new", far_from_zero, 0, weights=forge.export(source, 1))
+    assert (actions(run, member=0) == actions(source)).all()
 
 
 def test_a_module_whose_weights_lie_otherwise_is_refused(tmp_path):

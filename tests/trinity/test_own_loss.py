@@ -254,7 +254,7 @@ def test_other_members_read_the_observations_with_their_own_normaliser(device):
     sword, weights = worker(loss, scaled_counter, {"run.device": device})
     # Member 0's normaliser clips the age, so only the raw observations can tell member 1 of it.
     moments = empty_moments(2, sword.task.normalised)
-    moments[0, :, 1] = 100, 0, 1e-4
+    moments[0, :, 1] = 100, 0, 1e-6
     learn(sword, weights, moments)
     batch, plain = batches[0], sword.task.make_network()
     assert batch.observations[:, 1].max() == 10

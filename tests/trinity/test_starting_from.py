@@ -36,7 +36,7 @@ def start(folder, source, updates=0, env=Noise, **options):
 def assert_began_as(run, checkpoint, members):
     began = saved(run)
     assert torch.equal(began["params"], checkpoint["params"][members])
-    normalisers = (each["companions"]["normaliser"] for each in (began, checkpoint))
+    normalisers = (each["companions"]["moments"] for each in (began, checkpoint))
     assert torch.equal(next(normalisers), next(normalisers)[members])
     for name, values in checkpoint["opt"]["state"].items():
         assert values.any() and torch.equal(began["opt"]["state"][name], values[members])

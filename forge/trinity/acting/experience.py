@@ -33,7 +33,7 @@ class Experience(Observer):
     def __init__(self, player: NetworkPlayer, slots: int, reward: Reward) -> None:
         self._player, self._reward, config = player, reward, player.task.config
         sequence = config.algo.sequence if player.memory else 1
-        self._horizon, self._discounts = config.algo.horizon, np.zeros(config.NPOP)
+        self._horizon = config.algo.horizon
         self._loss = own_loss_of(player)
         self._last_steps: dict[int, Step] = {}
         ticks = self._horizon + self._carried_ticks
@@ -45,8 +45,7 @@ class Experience(Observer):
         """Their values are found together, as each call of the network has a fixed cost."""
 
     def begin(self, learning: LearningSettings) -> None:
-        self._learning, self._discounts[:] = learning, learning.discount
-        self._player.room = self._rollout.room
+        self._learning, self._player.room = learning, self._rollout.room
 
     def after_decisions(self, turn: Turn) -> None:
         if choice := turn.choices.get(self._player):
@@ -63,8 +62,8 @@ class Experience(Observer):
         places = slice(first, first + len(step.alive))
         self._rollout.add_outcome(turn.tick, places, reward, step.terminated | step.truncated)
         if player.task.scales_rewards and (choice := turn.choices.get(player)):
-            earned = choice.slots, choice.rows, reward, self._discounts
-            player.normaliser.gather_rewards(first, *earned)
+            earned = choice.slots, choice.rows, reward, step.terminated
+            player.normaliser.rewards.gather(first, *earned)
         if np.count_nonzero(step.truncated):
             members = np.where(step.truncated & ~step.terminated, turn.members, NOBODY)
             self._note_truncated(self._cut(turn.batch, turn.tick, members))
@@ -77,9 +76,9 @@ class Experience(Observer):
             self._bootstrap(_joined(self._truncated))
             self._truncated = []
         self._cut_at_horizon(batches)
-        scale = player.normaliser.reward_scale() if player.task.scales_rewards else None
+        normaliser = player.normaliser.rewards if player.task.scales_rewards else None
         bonus = self._loss.begin(learning, rng) if self._loss else None
-        samples = self._rollout.finish(learning.discount, learning.decay, scale, bonus)
+        samples = self._rollout.finish(learning.discount, learning.decay, normaliser, bonus)
         self.learner.begin(samples, learning, rng)
 
     def _cut_at_horizon(self, batches: Sequence[Batch]) -> None:

@@ -178,7 +178,7 @@ class NetworkPlayer(BasePlayer):
 
     def turn_over(self, batch: Batch, ended: np.ndarray, arrived: list[int]) -> None:
         if len(self.numbers):
-            self.normaliser.returns[batch.places(ended)] = 0
+            self.normaliser.rewards.ages[batch.places(ended)] = 0
         if self.memory:
             self.memory.forget(batch.places(ended))
 

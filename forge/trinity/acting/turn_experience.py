@@ -103,7 +103,7 @@ class TurnExperience(Experience):
         if choice := turn.choices.get(self._player):
             self._player.normaliser.gather(choice.observations, choice.rows)
             places = turn.batch.places(choice.slots)
-            self._close(places, ended=False)
+            self._close(places)
             self._open.hold(places, choice, self._raw_names)
             self._carried[places] = False
 
@@ -112,22 +112,24 @@ class TurnExperience(Experience):
         places = batch.places(np.arange(len(step.alive)))
         moved = self._open.members[places] != NOBODY
         self._open.earned[places[moved]] += reward_of(turn, self._player, self._reward)[moved]
-        self._close(places[step.terminated | step.truncated], ended=True)
+        self._close(places[step.terminated], terminated=True)
+        self._close(places[step.truncated], truncated=True)
         if (cut_short := moved & step.truncated & ~step.terminated).any():
             self._note_truncated(self._cut(batch, 0, np.where(cut_short, turn.members, NOBODY)))
 
-    def _close(self, places: np.ndarray, ended: bool) -> None:
+    def _close(self, places: np.ndarray, terminated: bool = False, truncated: bool = False) -> None:
         """Add the open moves in `places` to the rollout."""
         if not len(places := places[self._open.members[places] != NOBODY]):
             return
         ticks, members, earned = self._added[places], self._open.members[places], self._open.earned
-        cells = ticks * len(self._added) + places
+        cells, ended = ticks * len(self._added) + places, terminated or truncated
         self._rollout.add(0, cells, members, self._open.decision(places))
         self._rollout.add_outcome(ticks, places, earned[places], np.full(len(places), ended))
         if self._loss:
             self._loss.networks.keep_raw(self._open.raw(places), self._carried[places])
         if self._player.task.scales_rewards:
-            self._player.normaliser.gather_rewards(0, places, members, earned, self._discounts)
+            flags = np.full(len(earned), terminated)
+            self._player.normaliser.rewards.gather(0, places, members, earned, flags)
         self._added[places] += 1
         self._goes_on[places], self._open.members[places] = not ended, NOBODY
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from forge.blade.env import Columns
 from forge.blade.lib import tables
+from forge.ethyr.moments import pooled
 from forge.ethyr.search.archive import NO_CELL
 from forge.ethyr.torch.evolve import Samples, Spread
 from forge.trinity.algorithms.base import Algorithm
@@ -39,7 +40,7 @@ class Archivist:
             archive.normaliser = net.moments[0].copy()
             if not archive.normaliser.any():
                 reports = self._search.compete(perturbation)[1]
-                archive.normaliser = np.sum([report.info["moments"] for report in reports], 0)
+                archive.normaliser = pooled([report.info["moments"] for report in reports])
         archive.hold_normaliser(net.moments)
 
     def offer(self, rows: np.ndarray, fitness: np.ndarray, reports: list[Report]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from forge.blade.lib import tables
 from forge.blade.lib.log import Quill
 from forge.core.errors import InputError
+from forge.ethyr.moments import pooled
 from forge.ethyr.torch.evolve import Spread
 from forge.ethyr.torch.rl.learner import LearningSettings
 from forge.ethyr.torch.server.compiled import mean_of
@@ -123,7 +124,7 @@ class Algorithm(ABC):
         earned, steps = (np.sum([r.info[name] for r in reports], 0) for name in ("earned", "steps"))
         lives = tables.concatenate([report.lives for report in reports])
         for report in reports:  # Weights can be mixed only if they read observations alike.
-            report.info["moments"] = report.info["moments"].sum(0)
+            report.info["moments"] = pooled(report.info["moments"])
         earned = earned - self.config.algo.alive_bonus * steps
         return self.net.task.info.scoring.fitness(earned, steps, lives), reports
 

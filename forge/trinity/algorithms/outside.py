@@ -8,6 +8,8 @@ from scipy.spatial.distance import cdist
 
 from forge.blade.env import Columns
 from forge.core.errors import InputError
+from forge.ethyr.moments import pooled
+from forge.ethyr.normaliser import OBSERVED
 from forge.ethyr.torch.evolve import Samples
 from forge.trinity.algorithms import uses
 from forge.trinity.algorithms.base import Algorithm
@@ -75,11 +77,11 @@ class OutsideOptimiser(Algorithm):
         request, net = self.request, self.net
         if request.moments is None:
             request.moments = net.moments[:1].copy()
-            if (net.moments[..., :-1] != net.moments[0, :, :-1]).any():
+            if (net.moments[..., OBSERVED] != net.moments[0, :, OBSERVED]).any():
                 request.moments, request.owners = net.moments.copy(), net.model
             elif net.task.normalised and not net.moments.any():
                 reports = self.compete(Samples(rows))[1]
-                request.moments[0] = np.sum([report.info["moments"] for report in reports], 0)
+                request.moments[0] = pooled([report.info["moments"] for report in reports])
         if request.owners is None:
             return request.moments
         return request.moments[cdist(rows, request.owners, "sqeuclidean").argmin(1)]

@@ -18,8 +18,9 @@ from forge.blade.adapters.nesting import leaf_name, nested, part_at, walk
 from forge.blade.adapters.spaces import Spaces, has_mask, without_mask
 from forge.blade.env import MASK
 from forge.core.errors import InputError, unknown
-from forge.ethyr.normaliser import LIMIT, _mean_and_scale
-from forge.ethyr.torch.param import setParameters
+from forge.ethyr.moments import mean_and_scale
+from forge.ethyr.normaliser import LIMIT
+from forge.ethyr.torch.param import getParameters, setParameters
 from forge.ethyr.torch.rl.memory import STATE
 from forge.ethyr.torch.rl.policy import split_extras
 from forge.trinity.networks import Harness
@@ -60,7 +61,7 @@ class StandalonePolicy(nn.Module):
         self.state_size: int = getattr(self.network, "state_size", 0)
         self.masked = bool(task.spaces.sizes) and (True in saved.masked or has_mask(observation))
 
-        table = np.concatenate(_mean_and_scale(saved.moments(task.normalised)[member, None]))
+        table = np.concatenate(mean_and_scale(saved.moments(task.normalised)[member, None]))
         ends = list(accumulate(task.normalised.values()))
         statistics = dict(zip(task.normalised, np.split(table, ends, 1), strict=False))
         own = {leaf_name(path): (path, leaf) for path, leaf in walk(self.observation_space)}
@@ -79,6 +80,12 @@ class StandalonePolicy(nn.Module):
     def restore_wrappers(self, env: Any) -> None:
         """Fix the normalising wrappers of `env` at the statistics that they had in training."""
         normalising.restore_wrappers(env, self.wrapper_statistics)
+
+    def _as_saved(self) -> SavedPolicy:
+        """Its present weights, with the normaliser that they need."""
+        row, own = self._source.weights.clone(), torch.from_numpy(getParameters(self.network))
+        row[0, : len(own)] = own  # A central critic's weights follow, and it has none.
+        return self._source._replace(weights=row)
 
     def forward(self, observation: Any, action_mask: Any = None, state: Any = None) -> Any:
         leaves = cast(list[_Leaf], list(self.leaves))

@@ -8,7 +8,6 @@ import torch
 
 from forge.blade.env import NOBODY
 from forge.core.errors import InputError
-from forge.ethyr.normaliser import LIMIT
 from forge.ethyr.torch.device import upload
 from forge.ethyr.torch.rl import loss
 from forge.ethyr.torch.rl.blocks import Blocks
@@ -44,6 +43,7 @@ class DeviceExperience(Experience):
     def __init__(self, player: DevicePlayer, slots: int, reward: Reward) -> None:
         super().__init__(player, 0, reward)
         self._slots, self._faults = slots, player.tally.faults
+        self._discounts = np.zeros(player.task.config.NPOP)
         self._sequence = player.task.config.algo.sequence if player.memory else 1
         self._played, self._raw = Grids(self._horizon), Grids(self._horizon)
         self._seen, self._values = Grids(self._horizon + 1), Grids(self._horizon + 1)
@@ -81,14 +81,9 @@ class DeviceExperience(Experience):
 
     def _samples(self, cells: torch.Tensor, bonus: Any) -> Samples:
         played, player = self._played, self._player
-        owners, rewards = played["members"].clamp(min=0).long(), played["reward"]
+        owners = played["members"].clamp(min=0).long()
         ended = played["terminated"] | played["truncated"] | (played["members"] == NOBODY)
         discounts = upload({"discounts": self._discounts}, player.device)["discounts"][owners]
-        if player.task.scales_rewards:
-            player.normaliser.gather_returns(played["members"], rewards, discounts, ended)
-            scale = upload({"scale": player.normaliser.reward_scale()}, player.device)
-            rewards = (rewards * scale["scale"][owners]).clamp(-LIMIT, LIMIT).float()
-
         members, values = _at(owners, cells), self._values["value"]
         goes_on = (played["members"] != NOBODY) & ~played["terminated"]
         known = torch.where(played["members"] != NOBODY, values[:-1], 0)
@@ -115,8 +110,25 @@ class DeviceExperience(Experience):
             own = outcomes and outcomes._replace(rewards=earned)
             return Samples(seen, *taken, standard, returns, on_host, explained, following, own)
 
-        plain = samples(earned := _at(rewards, cells))
+        scales = player.task.scales_rewards
+        earned = self._normalised_rewards(ended) if scales else _at(played["reward"], cells)
+        plain = samples(earned)
         return samples(earned + bonus(plain)) if bonus else plain
+
+    def _normalised_rewards(self, ended_on_device: torch.Tensor) -> torch.Tensor:
+        """A number for each sample. They are worked out on the host, once in a rollout."""
+        normaliser, ended = self._player.normaliser.rewards, ended_on_device.numpy(force=True)
+        members, rewards, terminated = (
+            self._played[name].numpy(force=True) for name in ("members", "reward", "terminated")
+        )
+        for tick, seated in enumerate(members):
+            slots = np.flatnonzero(seated != NOBODY)
+            normaliser.gather(0, slots, seated[slots], rewards[tick], terminated[tick])
+            normaliser.ages[ended[tick]] = 0
+        cells = np.flatnonzero(members != NOBODY)
+        samples = (grid.take(cells) for grid in (members, rewards, terminated))
+        earned = normaliser.standardise(cells, *samples, ended, self._discounts)
+        return upload({"rewards": earned}, self._player.device)["rewards"]
 
     def _links(
         self, cells: torch.Tensor, ended: torch.Tensor, cut: torch.Tensor

@@ -19,18 +19,14 @@ class DeviceNormaliser(Normaliser):
         self._device = device
         super().__init__(members, widths, slots)
 
-    @property
-    def gathered(self) -> np.ndarray:
-        """It waits for the device."""
-        return self._gathered.numpy(force=True)
-
-    @gathered.setter
-    def gathered(self, moments: np.ndarray) -> None:
-        self._gathered = upload({"moments": moments}, self._device)["moments"]
-
     def load(self, moments: np.ndarray) -> None:
         super().load(moments)
         self._sent = upload({"mean": self._mean, "scale": self._scale}, self._device)
+        self._device_sums = upload({"sums": self._sums}, self._device)["sums"]
+
+    def _observed_sums(self) -> np.ndarray:
+        """It waits for the device."""
+        return self._device_sums.numpy(force=True)
 
     def apply_on_device(self, seen: Mapping[str, Any], members: Any) -> dict[str, Any]:
         result = dict(seen)
@@ -44,27 +40,15 @@ class DeviceNormaliser(Normaliser):
         return result
 
     def gather(self, seen: Mapping[str, Any], members: Any) -> None:
-        if self._columns:
-            rows = [seen[name].reshape(len(members), -1).double() for name in self._columns]
-            self._add(torch.cat(rows, 1), members, slice(0, -1))
-
-    def gather_returns(
-        self,
-        members: torch.Tensor,
-        rewards: torch.Tensor,
-        discounts: torch.Tensor,
-        ended: torch.Tensor,
-    ) -> None:
-        """Of a whole rollout: each is `[ticks, slots]`. It waits for the device."""
-        running, sums = upload({"returns": self.returns}, self._device)["returns"], []
-        for tick in range(len(members)):
-            sums.append(discounts[tick] * running + rewards[tick])
-            running = torch.where(ended[tick] | (members[tick] == NOBODY), 0, sums[-1])
-        self._add(torch.cat(sums)[:, None], members.flatten(), slice(-1, None))
-        self.returns[:] = running.numpy(force=True)
-
-    def _add(self, values: torch.Tensor, members: torch.Tensor, columns: slice) -> None:
-        population = len(self._gathered)
-        terms = torch.cat([torch.ones_like(values), values, values.square()], 1)
-        sums = Blocks.of(members, population, len(members)).total(terms)
-        self._gathered[..., columns] += sums.view(population, 3, -1)
+        if not self._columns:
+            return
+        rows = [seen[name].reshape(len(members), -1).double() for name in self._columns]
+        values, sums = torch.cat(rows, 1), self._device_sums
+        # Any member's observation is near enough to be the origin of a member's first sums.
+        first = values.index_select(0, (members != NOBODY).int().argmax(0, keepdim=True))
+        sums[:, 1] = torch.where(sums[:, 0] > 0, sums[:, 1], first)
+        distances = values - sums[:, 1].index_select(0, members.clamp(min=0))
+        terms = torch.cat([torch.ones_like(values), distances, distances.square()], 1)
+        totals = Blocks.of(members, len(sums), len(members)).total(terms).view(len(sums), 3, -1)
+        sums[:, 0] += totals[:, 0]
+        sums[:, 2:] += totals[:, 1:]

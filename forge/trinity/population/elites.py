@@ -39,7 +39,7 @@ def as_members(checkpoint: Mapping[str, Any], cells: list[str], source: Path) ->
     archive = archive_in(checkpoint, source)
     found = places(archive, cells, source)
     rows, normaliser = archive["rows"][found], archive["normaliser"]
-    companions = {} if normaliser is None else {"normaliser": normaliser.repeat(len(rows), 1, 1)}
+    companions = {} if normaliser is None else {"moments": normaliser.repeat(len(rows), 1, 1)}
     scores = MemberScores.blank(len(rows))
     fitness = archive["fitness"][found].numpy()
     scores.record(np.stack([fitness, np.ones_like(fitness)], -1), smoothing=0.0)

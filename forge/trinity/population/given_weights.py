@@ -1,20 +1,19 @@
 """The weights that the user wants a new run's members to start from."""
 
-import logging
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
+from forge.core.compare import same
 from forge.core.errors import InputError
+from forge.ethyr.normaliser import OBSERVED, forget_rewards
 from forge.ethyr.torch.param import getParameters
 from forge.trinity.networks import own_module
 from forge.trinity.population import fit
 from forge.trinity.population.saved_policy import SavedPolicy
 from forge.trinity.task import Task
-
-logger = logging.getLogger(__name__)
 
 _SHAPING = (
     *("network.id", "network.recurrent", "network.embedding", "network.hidden"),
@@ -46,15 +45,6 @@ def start_of(task: Task) -> Start:
     return Start(_checked(rows, task.config.NPOP, size))
 
 
-def check(task: Task) -> None:
-    if start_of(task).moments is None and task.normalised:
-        logger.warning(
-            "The weights given bring no normaliser, so from the second update they will see "
-            "observations standardised anew. If they come from a run, give that run as weights=. "
-            "If they are for raw observations, set env.normalize_observations=false."
-        )
-
-
 def _from_checkpoint(task: Task, saved: SavedPolicy, network: nn.Module) -> Start:
     rows, moments = saved.weights.numpy(), saved.moments(task.normalised)
     size = fit.size_of(fit.parameter_shapes(network))
@@ -63,19 +53,21 @@ def _from_checkpoint(task: Task, saved: SavedPolicy, network: nn.Module) -> Star
             f"The network has {size} weights, and the one to start from has {rows.shape[1]}. "
             f"It must be the same network, for the same spaces{_what_changed(saved, task)}."
         )
+    features = moments[..., OBSERVED].shape[-1]
     was_on = saved.config.env.normalize_observations
-    if was_on != task.config.env.normalize_observations and (
-        task.normalised or moments.shape[-1] > 1
-    ):
+    if was_on != task.config.env.normalize_observations and (task.normalised or features):
         raise InputError(
             f"The weights given were trained with env.normalize_observations={str(was_on).lower()}"
             ", and need it to be the same here."
         )
-    if moments.shape[-1] != sum(task.normalised.values()) + 1:
+    if features != sum(task.normalised.values()):
         raise InputError(
             "The weights given come with a normaliser for observations of another size. To start "
             "a new one, give their rows alone."
         )
+    before, now = saved.config.env, task.config.env
+    if not same((before.id, before.kwargs), (now.id, now.kwargs)):
+        forget_rewards(moments := moments.copy())
     if (rows == rows[0]).all() and (moments == moments[0]).all():  # As after `es`.
         rows, moments = rows[:1], moments[:1]
     return Start(_checked(rows, task.config.NPOP, size), moments)

@@ -118,7 +118,7 @@ class Model:
         self.saver.member_state["scores"] = torch.from_numpy(self.scores.table)
         self.saver.optional = set(self.saver.member_state)
         if self.task.normalised or self.task.scales_rewards:
-            self.saver.member_state["normaliser"] = torch.from_numpy(self.moments)
+            self.saver.member_state["moments"] = torch.from_numpy(self.moments)
         self._server = None if config.TEST else ParameterServer()
         if not config.TEST:
             self.server.hold("population", self._table())
@@ -162,7 +162,7 @@ class Model:
 
     def skip_step(self) -> None:
         """In place of `apply`, where no gradient ends an update. The weights need no copy yet."""
-        if "normaliser" in self.saver.member_state:  # It changes before the score is tracked.
+        if "moments" in self.saver.member_state:  # It changes before the score is tracked.
             self._measured = self._measured or self.saver.companions()
         self.schedule.set_rate(self.ancestry.setting("lr"), self.saver.epoch)
 

@@ -11,6 +11,7 @@ from forge.core.compare import same
 from forge.core.errors import InputError
 from forge.core.files import remove
 from forge.core.seeds import generator
+from forge.ethyr.normaliser import OBSERVED
 from forge.ethyr.search.archive import Archive, Offer
 from forge.ethyr.search.cells import Grid, Voronoi
 from forge.trinity.config import Config
@@ -59,9 +60,9 @@ class RunArchive(Archive):
         return 0 < self.settings.remeasure <= self.generations and len(self.filled) > 0
 
     def hold_normaliser(self, moments: np.ndarray) -> None:
-        """Give it to all members. The last column is the rewards' scale, which may move."""
+        """Give it to all members. Their statistics of rewards stay their own."""
         if self.normaliser is not None:
-            moments[..., :-1] = self.normaliser[..., :-1]
+            moments[..., OBSERVED] = self.normaliser[..., OBSERVED]
 
     def state_dict(self) -> dict[str, Any]:
         own: dict[str, Any] = {"normaliser": self.normaliser, "generations": self.generations}

@@ -152,7 +152,7 @@ def read_with_snapshot(
         config,
         about["task"],
         saved["params"],
-        saved.get("companions", {}).get("normaliser"),
+        saved.get("companions", {}).get("moments"),
         classes,
         buffers,
         about.get("parameters"),

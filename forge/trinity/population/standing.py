@@ -122,7 +122,7 @@ def _best_earlier_member(snapshot: Mapping[str, Any], mains: int) -> Outsider | 
     best = snapshot.get("saver", {}).get("best")
     if not best or "scores" not in (companions := best["companions"]):
         return None
-    scores, normaliser = MemberScores(companions["scores"].numpy()), companions.get("normaliser")
+    scores, normaliser = MemberScores(companions["scores"].numpy()), companions.get("moments")
     ranked = scores.ranking(companions["ids"].numpy())
     if not scores.played[member := scores.first_that_played(ranked[ranked < mains])]:
         return None

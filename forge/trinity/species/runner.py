@@ -217,7 +217,7 @@ def _check(config: Config, trinity: Trinity) -> None:
 
 def _stored(part: Native) -> dict[str, Any]:
     net = part.pantheon.net
-    about, normaliser = net.saver.about, net.saver.member_state.get("normaliser")
+    about, normaliser = net.saver.about, net.saver.member_state.get("moments")
     return (
         SavedPolicy(
             part.config,

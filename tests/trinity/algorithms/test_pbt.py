@@ -34,7 +34,7 @@ def test_a_member_with_a_useless_rate_is_rescued(tmp_path, share, learner):
 def test_the_weak_take_weights_optimiser_and_normaliser(tmp_path):
     run = train_toy(tmp_path, Cue, 8, SIZE, algo=starting_with(lr=[1e-9, 0.01]))
     state = saved(run)
-    tables = state["params"], state["companions"]["normaliser"], *state["opt"]["state"].values()
+    tables = state["params"], state["companions"]["moments"], *state["opt"]["state"].values()
     assert all(torch.equal(*table) for table in tables)
     assert run.lineage[["update", "member", "parent"]].iloc[-1].tolist() == [8, 0, 1]
     assert len(set(state["companions"]["entropy"].tolist())) == 2

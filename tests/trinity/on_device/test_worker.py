@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from forge import InputError
+from forge.ethyr.moments import pooled
 from forge.ethyr.normaliser import empty_moments
 from forge.ethyr.torch import device as devices
 from forge.ethyr.torch import threads
@@ -73,7 +74,7 @@ def reports(sword, weights):
     for _ in range(3):
         sword.collect(weights, LEARNING, moments)
         yield (report := sword.learn(1.05 * weights))
-        moments = moments + report.info["moments"]
+        moments = pooled([moments, report.info["moments"]])
         sword.rng.bit_generator.state = np.random.default_rng(1).bit_generator.state
     yield sword.compete(weights, moments)
 

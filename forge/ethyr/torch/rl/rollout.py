@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from forge.core.grouping import grouped
-from forge.ethyr.normaliser import LIMIT
+from forge.ethyr.rewards import RewardNormaliser
 from forge.ethyr.torch.device import Column, upload
 from forge.ethyr.torch.rl.estimates import Trajectories, estimate
 
@@ -79,7 +79,7 @@ class Rollout:
         self._seen: dict[str, Column] = {}
         self._actions, self._log_prob, self._value = (Column(self._capacity) for _ in range(3))
         self._added: list[tuple[int, np.ndarray, np.ndarray]] = []
-        self._rewards = np.zeros((horizon, slots), np.float32)
+        self._rewards = np.zeros((horizon, slots))
         self._ended = np.zeros((horizon, slots), bool)
         self._later: list[tuple[np.ndarray, torch.Tensor]] = []
         self._seen_later: list[dict[str, torch.Tensor]] = []
@@ -130,12 +130,12 @@ class Rollout:
         self,
         discount: float | np.ndarray,
         decay: float,
-        reward_scale: np.ndarray | None = None,
+        normaliser: RewardNormaliser | None = None,
         bonus: Callable[[Samples], torch.Tensor] | None = None,
     ) -> Samples | None:
         """The samples, if any, valid until the next `add`. Arrays hold a number for each member.
 
-        `bonus` is given the samples as they are without it, and adds to their scaled rewards.
+        `bonus` is given the samples as they are without it, and adds to their normalised rewards.
         """
         size, added, later, seen_later = self._size, self._added, self._later, self._seen_later
         self._size, self._added, self._later, self._seen_later = 0, [], [], []
@@ -145,10 +145,14 @@ class Rollout:
         cells, members = (np.concatenate(parts, dtype=np.int64) for parts in (slots, owners))
         cells += np.array(firsts).repeat([len(part) for part in slots])  # tick * slots + slot
         earned = self._rewards.take(cells)  # What empty slots got may be rubbish.
-        if reward_scale is not None:
-            earned = (earned * reward_scale.take(members)).clip(-LIMIT, LIMIT).astype(np.float32)
-        rewards = upload({"rewards": earned}, self._device)["rewards"]
         cuts = np.concatenate([cells[:0], *(cut for cut, _ in later)])
+        if normaliser:
+            terminated = self._ended.flatten()
+            terminated[cuts] = False
+            rates = np.full(self._population, discount, float)
+            outcome = earned, terminated[cells], self._ended
+            earned = normaliser.standardise(cells, members, *outcome, rates)
+        rewards = upload({"rewards": earned.astype(np.float32)}, self._device)["rewards"]
         values, after_cuts = self._value.first(size), [value for _, value in later]
         lives = Trajectories(cells, members, values, self._ended, cuts, after_cuts)
         discounts = np.full(self._population, discount, np.float32)

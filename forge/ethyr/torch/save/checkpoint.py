@@ -13,9 +13,9 @@ import torch
 
 from forge.core.errors import DamagedFileError, InputError, check_version
 from forge.core.files import publish
-from forge.ethyr.torch.save import live
+from forge.ethyr.torch.save import live, migrations
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _TENSOR = "__tensor__"
 _SEAL_MARK = b"crc32="
@@ -41,6 +41,8 @@ def read(path: Path) -> dict[str, Any]:
     contents = read_any(path)
     if not isinstance(contents.get("params"), torch.Tensor):
         raise DamagedFileError(f"{path} holds no weights.")
+    if contents["format_version"] == 1:
+        migrations.from_format_1(contents)
     return contents
 
 

@@ -1,0 +1,145 @@
+"""Centring and scaling rewards, without changing which policy is best.
+
+A critic starts near 0, and stays nearer to 0 in states that it has seldom seen. If every step costs
+2, true values are near -200, so unfamiliar states look far better than familiar ones, and the
+policy learns to seek them. So the critic is only asked for a state's value less a constant, the
+*level*: `mean reward / (1 - discount * (1 - p))`, where `p` is the share of steps that terminate.
+This is potential-based shaping (Ng et al., 1999), and it turns a reward into
+
+    reward - mean reward + discount * level * (p - terminated)
+
+The last term keeps what staying alive is worth. It is left out while every life terminates at the
+same age, as no action has then been seen to change when a life ends.
+
+In two cases the bias helps, so a bounded part of it is kept, again as a constant in every value:
+
+- Where staying alive pays, unfamiliar states look worse. A pole is then kept where it is known.
+- While all rewards and all lengths are equal, there is nothing to learn from. Unfamiliar states
+  then look better, so that the policy explores until something differs.
+"""
+
+import numpy as np
+
+from forge.core.grouping import checked
+from forge.core.jit import inlined, kernel
+from forge.ethyr.moments import COUNT, MEAN, VARIANCE, from_shifted_sums, pooled
+
+COLUMNS = 4
+REWARD, TERMINATED, END_AGE, RETURN = range(COLUMNS)
+"""`END_AGE` has a variance of 0 for as long as all lives terminate at one age, and none later."""
+
+_SPREAD = 0.5  # The standard deviation that returns are scaled to
+_MOST_BIAS = 3.0  # In those standard deviations
+
+
+class RewardNormaliser:
+    """A worker's view of `[P, 3, COLUMNS]` moments, for agents in `slots` slots."""
+
+    def __init__(self, slots: int) -> None:
+        self.ages = np.full(slots, np.nan)
+        """The steps of each slot's life. Its owner sets it to 0 for a new one. NaN is unknown."""
+
+    def load(self, moments: np.ndarray) -> None:
+        self._known = moments.copy()
+        self.sums = np.zeros((len(moments), 4, COLUMNS))
+        """What has been gathered since, as `from_shifted_sums` takes it."""
+
+    def gather(
+        self,
+        first: int,
+        slots: np.ndarray,
+        members: np.ndarray,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+    ) -> None:
+        """One step of the `members` in `slots`, which index the last two and count from `first`."""
+        outcome = np.ascontiguousarray(rewards, float), np.ascontiguousarray(terminated, bool)
+        _gather(slots, members, *outcome, self.ages[first:], self._known, self.sums)
+
+    def standardise(
+        self,
+        cells: np.ndarray,
+        members: np.ndarray,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        ended: np.ndarray,
+        discounts: np.ndarray,
+    ) -> np.ndarray:
+        """The float32 rewards to learn from, for a rollout that has been gathered.
+
+        The first four have a row for each sample, in order of time. `cells` index the flattened
+        `ended[ticks, slots]`, and `discounts` is `[P]`. The rollout counts in the statistics, so
+        that even the first is learned from at the right scale.
+        """
+        moments = self._so_far()
+        mean, rate = moments[:, MEAN, REWARD], moments[:, MEAN, TERMINATED]
+        lengths_vary = (moments[:, VARIANCE, END_AGE] > 0) & (rate > 0)
+        level = np.zeros(len(mean))
+        np.divide(mean, 1 - discounts * (1 - rate), out=level, where=lengths_vary)
+        ending = (discounts * level)[members] * (rate[members] - terminated)
+        centred = rewards - mean[members] + ending
+
+        following = np.zeros(ended.shape[1])
+        _gather_returns(cells, members, centred, ended.ravel(), discounts, following, self.sums)
+        deviation = np.sqrt(self._so_far()[:, VARIANCE, RETURN])
+        deviation[deviation == 0] = 1
+        all_equal = ~lengths_vary & (moments[:, VARIANCE, REWARD] == 0)
+        bias = np.where(all_equal, -_MOST_BIAS, (level / deviation).clip(0, _MOST_BIAS))
+        kept = bias[members] * np.where(terminated, 1, 1 - discounts[members])
+        return (_SPREAD * (centred / deviation[members] + kept)).astype(np.float32)
+
+    def _so_far(self) -> np.ndarray:
+        return pooled([self._known, from_shifted_sums(self.sums)])
+
+
+@kernel
+def _gather(
+    slots: np.ndarray,
+    members: np.ndarray,
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    ages: np.ndarray,
+    known: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    for row in range(min(len(slots), len(members))):
+        slot = checked(slots[row], min(len(rewards), len(terminated), len(ages)))
+        member = checked(members[row], len(sums))
+        ages[slot] += 1
+        _add(sums, member, REWARD, rewards[slot])
+        _add(sums, member, TERMINATED, 1.0 if terminated[slot] else 0.0)
+        usual = known if known[member, COUNT, END_AGE] else sums  # Its origin is an end's age.
+        if terminated[slot] and ages[slot] > 0:
+            _add(sums, member, END_AGE, ages[slot])
+        elif usual[member, COUNT, END_AGE] and ages[slot] >= usual[member, MEAN, END_AGE]:
+            _add(sums, member, END_AGE, ages[slot] + 1)  # It outlasts the others, so lengths vary.
+
+
+@kernel
+def _gather_returns(
+    cells: np.ndarray,
+    members: np.ndarray,
+    rewards: np.ndarray,
+    ended: np.ndarray,
+    discounts: np.ndarray,
+    following: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Each sample's return, up to the end of its life or of the rollout. `following` is scratch."""
+    for row in range(len(cells) - 1, -1, -1):
+        cell, member = checked(cells[row], len(ended)), checked(members[row], len(sums))
+        slot = cell % len(following)
+        later = 0.0 if ended[cell] else following[slot]
+        following[slot] = rewards[row] + discounts[member] * later
+        _add(sums, member, RETURN, following[slot])
+
+
+@inlined
+def _add(sums: np.ndarray, member: int, column: int, value: float) -> None:
+    """The first value is the origin of the sums."""
+    if not sums[member, 0, column]:
+        sums[member, 1, column] = value
+    distance = value - sums[member, 1, column]
+    sums[member, 0, column] += 1
+    sums[member, 2, column] += distance
+    sums[member, 3, column] += distance * distance
