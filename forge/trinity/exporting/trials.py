@@ -57,7 +57,7 @@ def _anywhere_in(space: Any, rows: int, rng: np.random.Generator) -> np.ndarray:
 def _as_in_training(
     space: Box, mean: torch.Tensor, scale: torch.Tensor, rows: int, rng: np.random.Generator
 ) -> np.ndarray:
-    unpadded = (0, *map(slice, space.shape))
+    unpadded: tuple[Any, ...] = (0, *map(slice, space.shape))
     deviation = scale[unpadded].reciprocal().nan_to_num(posinf=0).numpy()
     values = rng.normal(mean[unpadded].numpy(), deviation, (rows, *space.shape))
     return values.clip(space.low, space.high)

@@ -181,7 +181,7 @@ def _meanings(agents: Agents, reading: int) -> Iterator[tuple[str, Any, Any]]:
 
 def _whatever_size(numbers: Any) -> list[float]:
     """One number if all are the same, as some networks fit spaces of any size."""
-    flat = np.ravel(numbers).astype(np.float32).tolist()
+    flat = [float(f"{number:.7g}") for number in np.ravel(numbers)]  # As precise as a float32.
     return flat[:1] if len(set(flat)) == 1 else flat
 
 
