@@ -34,7 +34,7 @@ ACTIONS = [
     MultiDiscrete([[2, 3], [4, 2]], np.int32, start=[[1, 0], [-3, 0]]),
     MultiBinary((2, 2)),
     Box(np.float32([-2, 0, -np.inf]), np.float32([6, np.inf, np.inf])),
-    Box(-400, 400, (2, 1), np.int16),
+    Box(-40, 40, (3, 2), np.int16),
 ]
 
 

@@ -4,13 +4,13 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 from torch.export import Dim, ExportedProgram
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import MappingKey, tree_flatten_with_path, tree_leaves, tree_map
 
 from forge.blade.adapters.nesting import walk
 from forge.core.errors import InputError, users_line
@@ -40,14 +40,15 @@ def as_pt2(policy: StandalonePolicy) -> bytes:
 
 def as_onnx(policy: StandalonePolicy) -> bytes:
     """A file may convert, and still have an operator that the runtime lacks or reads otherwise."""
-    outputs = _names("action", policy.action_space) + ["next_state"] * bool(policy.state_size)
+    outputs = [_name("action", path) for path, _ in walk(policy.action_space)]
+    outputs += ["next_state"] * bool(policy.state_size)
     revealing = _WithNetworkOutputs(policy)
     with _exporting("ONNX"):
         program, only_single_rows = _traced(revealing, policy)
-        _, options = program.example_inputs
+        (observation,), options = program.example_inputs
         converted = torch.onnx.export(
             program,
-            input_names=[*_names("observation", policy.observation_space), *options],
+            input_names=[*_input_names(observation), *options],
             output_names=[*outputs, "network_outputs"],
             verbose=False,
         )
@@ -80,8 +81,14 @@ class _WithNetworkOutputs(nn.Module):
         return *tree_leaves(results), *outputs
 
 
-def _names(stem: str, space: Any) -> list[str]:
-    return [".".join(map(str, (stem, *path))) for path, _ in walk(space)]
+def _input_names(observation: Any) -> list[str]:
+    paths: Any = [path for path, _ in tree_flatten_with_path(observation)[0]]
+    steps = [[s.key if isinstance(s, MappingKey) else s.idx for s in path] for path in paths]
+    return [_name("observation", path) for path in steps]
+
+
+def _name(stem: str, path: Sequence[Any]) -> str:
+    return ".".join(map(str, (stem, *path)))
 
 
 def _name_the_batch_axis(graph: Any) -> None:

@@ -22,7 +22,7 @@ _MASKED = 1e7  # A logit of this size stands for an illegal action.
 
 
 def made_up(policy: StandalonePolicy, rows: int) -> Arguments:
-    """Arguments drawn from the spaces. They are the same at every call."""
+    """Arguments drawn from the spaces. They are the same at every call, and keys are sorted."""
     rng, space = np.random.default_rng(0), copy.deepcopy(policy.observation_space)
     space.seed(0)
     leaves: Any = policy.leaves
@@ -30,7 +30,7 @@ def made_up(policy: StandalonePolicy, rows: int) -> Arguments:
 
     def draw(part: Any, path: tuple[Any, ...]) -> Any:
         if isinstance(part, Dict):
-            return {key: draw(inner, (*path, key)) for key, inner in part.items()}
+            return {key: draw(part[key], (*path, key)) for key in sorted(part, key=str)}
         if isinstance(part, Tuple):
             return tuple(draw(inner, (*path, index)) for index, inner in enumerate(part))
         values = _anywhere_in(part, rows, rng)
