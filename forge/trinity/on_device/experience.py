@@ -126,7 +126,7 @@ class DeviceExperience(Experience):
             normaliser.gather(0, slots, seated[slots], rewards[tick], terminated[tick])
             normaliser.ages[ended[tick]] = 0
         cells = np.flatnonzero(members != NOBODY)
-        samples = (grid.take(cells) for grid in (members, rewards, terminated))
+        samples = members.take(cells), rewards.take(cells), terminated.take(cells)
         earned = normaliser.standardise(cells, *samples, ended, self._discounts)
         return upload({"rewards": earned}, self._player.device)["rewards"]
 
