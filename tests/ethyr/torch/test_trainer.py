@@ -169,13 +169,22 @@ def test_any_method_and_loss_are_exact_on_several_devices_and_follow_changes():
     assert children() == others
 
 
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.tensor(0))
+
+    def forward(self, x):
+        self.calls += 1
+        return x
+
+
 @pytest.mark.slow
 def test_buffers_come_back_and_a_lost_device_is_an_error_and_then_replaced():
-    others, net = children(), network(nn.BatchNorm1d(4, momentum=1))
+    others, net = children(), network(Counter())
     with trainer_of(net, devices=["cpu", "cpu"]) as trainer:
-        expected = net[0](X[:12]).mean(0).detach()
         trainer.step((X, Y))
-        torch.testing.assert_close(net[1].running_mean, expected)
+        assert net[1].calls == 1
         before = copy.deepcopy(net)
         (children() - others).pop().kill()
         with pytest.raises((WorkerLostError, RuntimeError)):
@@ -183,7 +192,7 @@ def test_buffers_come_back_and_a_lost_device_is_an_error_and_then_replaced():
         assert children() == others
         assert_same(net, before, atol=0)
         trainer.step((X, Y))
-        assert net[1].num_batches_tracked == 2
+        assert net[1].calls == 2
         with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
             trainer.step((X[:, :2], Y))
 
@@ -325,6 +334,56 @@ def test_a_nets_own_loss_is_the_same_on_two_devices(on_two, caplog, name):
     assert two.test(batches) == pytest.approx(one.test(batches), abs=1e-5)
     assert_same(two.net, one.net)
     assert ("first device alone" in caplog.text) == (name in UNSPLIT_LOSSES)
+
+
+class Centred(nn.Module):
+    def forward(self, x):
+        return x - x.mean(0)
+
+
+class RunningMean(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(4))
+
+    def forward(self, x):
+        if self.training:
+            self.mean.lerp_(x.detach().mean(0), 0.5)
+        return x - self.mean
+
+
+MIXING_LAYERS = {
+    "batch norm": lambda: nn.BatchNorm1d(4),
+    "batch norm with no buffers": lambda: nn.BatchNorm1d(4, track_running_stats=False),
+    "centred on the batch": Centred,
+    "running mean": RunningMean,
+}
+
+
+@pytest.mark.parametrize("name", [*MIXING_LAYERS, "counter"])
+def test_layers_that_mix_samples_train_alike_on_two_devices(on_two, caplog, name):
+    layer = MIXING_LAYERS.get(name, Counter)
+    batches = list(zip(X.split([8, 7, 9]), Y.split([8, 7, 9]), strict=True))
+    one, two = (trainer_of(network(layer())) for _ in range(2))
+    assert on_two(two).epoch(batches) == pytest.approx(one.epoch(batches), abs=1e-5)
+    assert two.test(batches) == pytest.approx(one.test(batches), abs=1e-5)
+    assert_same(two.net, one.net)
+    assert ("first device alone" in caplog.text) == (name in MIXING_LAYERS)
+
+
+@pytest.mark.parametrize("rows", [8, 7])
+def test_the_similarities_within_a_batch_are_of_the_whole_batch(on_two, rows):
+    net = network()
+    net.register_forward_hook(lambda _, inputs, out: out @ out.T)
+    torch.testing.assert_close(on_two(trainer_of(net)).forward((X[:rows], None)), net(X[:rows]))
+
+
+def test_a_random_loss_that_mixes_samples_is_of_the_whole_batch(on_two):
+    def loss(z, y):
+        return cross_entropy(z @ (z + 1e-2 * torch.randn_like(z)).T, torch.arange(len(z)))
+
+    one, two = (trainer_of(OwnLoss(loss), TakesOwnLoss) for _ in range(2))
+    assert on_two(two).test([(X, Y)]) == pytest.approx(one.test([(X, Y)]), rel=0.01)
 
 
 class Doubled(nn.Module):

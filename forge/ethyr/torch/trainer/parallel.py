@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from forge.core.errors import InputError
 from forge.ethyr.torch.trainer import parametrised
 from forge.ethyr.torch.trainer.means import Denominators, weights_of
-from forge.ethyr.torch.trainer.replica import NetState, Replica, call, rows_in, tensors_in
+from forge.ethyr.torch.trainer.replica import NetState, Replica, Reply, call, rows_in, tensors_in
 from forge.ethyr.workers import BACKENDS, Workers
 from forge.ethyr.workers.base import R
 
@@ -31,11 +32,14 @@ _JOIN_SECONDS = 60
 
 
 class _CannotJoinError(Exception):
-    """A scalar output of the whole batch cannot be worked out from those of its shares."""
+    """What the net does on the whole batch cannot be worked out from what it does on the shares.
+
+    The message ends a sentence that begins with "The net".
+    """
 
 
-class _NoMeanError(_CannotJoinError):
-    """The scalar is not known to be a mean, so that no later batch will do better."""
+class _NeverJoinsError(_CannotJoinError):
+    """The cause lies in the net, so no later batch will do better."""
 
 
 class Parallel:
@@ -49,7 +53,7 @@ class Parallel:
         self._stack = contextlib.ExitStack()
         self._structure: Any = None
         self._has_warned = False
-        self._has_scalars = False
+        self._has_scalars = self._has_passed_trial = False
         self._can_split = True
         self.latest: object = None
         """The pass whose graph the replicas hold."""
@@ -62,18 +66,19 @@ class Parallel:
         """What one device would give. If the shares' outputs cannot give that, one device runs."""
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(inputs)):
             raise InputError("On several devices, the inputs cannot require gradients.")
-        self._prepare(net)
         try:
+            _check_batch_normalisation(net)
+            self._prepare(net)
             if self._can_split:
                 return self._run_split(net, method, inputs)
         except _CannotJoinError as error:
-            self._can_split = not isinstance(error, _NoMeanError)
+            self._can_split &= not isinstance(error, _NeverJoinsError)
             if not self._has_warned:
                 self._has_warned = True
                 logger.warning(
-                    "The net returns a single number that %s. Such batches run on the first "
-                    "device alone, which is exact but slower. To use all the devices, return a "
-                    "row for each sample, and reduce the rows in compute_loss.",
+                    "The net %s. Such batches run on the first device alone, which is exact but "
+                    "slower. All the devices are used for a net that gives each sample a row of "
+                    "its own. Combine the rows in compute_loss.",
                     error,
                 )
         return call(net, method, inputs)
@@ -85,13 +90,15 @@ class Parallel:
         one = _Pass(self, state, method, inputs, learns, seed, self._has_scalars)
         try:
             leaves, tree, buffers = one.forward()
-        except _NoMeanError:
+        except _NeverJoinsError:  # Means were not looked for, as that slows a pass.
             if self._has_scalars:
                 raise
-            self._check_scalars(net, method, inputs)
-            self._has_scalars = True
+            self._has_scalars, self._has_passed_trial = True, False
             one = _Pass(self, state, method, inputs, learns, seed, find_means=True)
             leaves, tree, buffers = one.forward()
+        if not self._has_passed_trial:
+            self._check_no_mixing(net, method, inputs)
+            self._has_passed_trial = True
         with torch.no_grad():
             for name, value in buffers.items():
                 net.get_buffer(name).copy_(value)
@@ -100,18 +107,29 @@ class Parallel:
         joined = iter(_Joined.apply(one, outputs, *weights) if learns and outputs else outputs)
         return tree_unflatten([next(joined) if torch.is_tensor(x) else x for x in leaves], tree)
 
-    def _check_scalars(self, net: nn.Module, method: str, inputs: Sequence[Any]) -> None:
-        """A mean may be of terms that mix the samples, as a contrastive loss is. Only a trial on
-        the whole batch shows that. Evaluation mode keeps dropout and batch statistics out of it."""
+    def _check_no_mixing(self, net: nn.Module, method: str, inputs: Sequence[Any]) -> None:
+        """A net may mix its samples, as a contrastive loss does. Only a trial on the whole batch
+        shows that. The trial is in evaluation mode, which turns dropout off."""
+        rows = rows_in(inputs)
+        half = tree_map_only(torch.Tensor, lambda t: _first_half(t, rows), inputs)
         with _evaluating(net, self.devices[0]):
             state = NetState.of(net, self.devices[0])
-            joined, _, _ = _Pass(self, state, method, inputs, False, 0, find_means=True).forward()
-            whole, again = (tree_leaves(call(net, method, inputs)) for _ in range(2))
-        types = [state.autocast or torch.float32, *(each.dtype for each in tensors_in(joined))]
+            whole, again, of_half = (
+                tree_leaves(call(net, method, x)) for x in (inputs, inputs, half)
+            )
+            joined = whole
+            if any(map(_is_scalar, whole)):
+                joined = _Pass(self, state, method, inputs, False, 0, find_means=True).forward()[0]
+        types = [state.autocast or torch.float32, *(each.dtype for each in tensors_in(whole))]
         rtol = max(1e-4, *(2 * torch.finfo(t).eps for t in types if t.is_floating_point))
-        repeats = _same_scalars(whole, again, 0)  # A net that samples cannot be compared.
-        if repeats and not _same_scalars(whole, joined, rtol):
-            raise _NoMeanError("depends on which samples are in a batch together")
+        for leaf, repeated, halved, split in zip(whole, again, of_half, joined, strict=False):
+            if not _is_close(leaf, repeated, rtol):
+                if _is_scalar(leaf):
+                    raise _NeverJoinsError("returns a random number, which cannot be checked")
+            elif not _is_close(
+                _first_half(leaf, rows), split if _is_scalar(leaf) else halved, rtol
+            ):
+                raise _NeverJoinsError("has an output that depends on the rest of the batch")
 
     def _prepare(self, net: nn.Module) -> None:
         """Replicas are made anew when the net is not what DistributedDataParallel has wrapped."""
@@ -134,7 +152,7 @@ class Parallel:
             with parametrised.picklable(on_host):
                 self.call(Replica.adopt, on_host, seconds=max(self._timeout, _JOIN_SECONDS))
             self._structure, self.latest = structure, None
-            self._has_scalars, self._can_split = False, True
+            self._has_scalars, self._has_passed_trial, self._can_split = False, False, True
 
     def call(self, method: Callable[..., R], *args: Any, seconds: float | None = None) -> list[R]:
         """The first error ends all the processes, as the others may be waiting for that rank."""
@@ -194,7 +212,7 @@ class _Pass:
             else:
                 joined.append(self._join(parts))
                 self._weights += [None] * torch.is_tensor(parts[0])
-        return joined, trees[0], replies[0].buffers
+        return joined, trees[0], _changed_buffers(replies)
 
     def _join(self, parts: Sequence[Any]) -> Any:
         if parts[0] is None or isinstance(parts[0], str):
@@ -209,6 +227,8 @@ class _Pass:
                 "On several devices, an output needs a row for each sample, or is one number. This "
                 f"one has shape {tuple(np.shape(parts[0]))} for {self._sizes[0]} samples."
             )
+        if any(part.shape[1:] != parts[0].shape[1:] for part in parts):
+            raise _CannotJoinError("has an output whose rows differ in shape between the devices")
         return torch.cat(list(parts))
 
     def backward(self, grads: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
@@ -246,9 +266,9 @@ class _Joined(torch.autograd.Function):
 
 def _weights(shares: Sequence[Denominators | None]) -> list[float]:
     if not all(shares):
-        raise _NoMeanError("is not a plain mean")
+        raise _NeverJoinsError("returns a single number that is not a plain mean")
     if (weights := weights_of([share for share in shares if share])) is None:
-        raise _CannotJoinError("is a mean whose denominator the devices cannot share out")
+        raise _CannotJoinError("returns a mean whose denominator cannot be split among the devices")
     return weights
 
 
@@ -258,8 +278,9 @@ def _is_scalar(leaf: Any) -> bool:
 
 @contextlib.contextmanager
 def _evaluating(net: nn.Module, device: torch.device) -> Iterator[None]:
-    """Leaves the net's modes and the caller's random generators as they were."""
+    """Leaves the net's modes and buffers, and the caller's random generators, as they were."""
     modes = {part: part.training for part in net.modules()}
+    buffers = {name: buffer.clone() for name, buffer in net.named_buffers()}
     with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
         try:
             net.eval()
@@ -267,12 +288,41 @@ def _evaluating(net: nn.Module, device: torch.device) -> Iterator[None]:
         finally:
             for part, mode in modes.items():
                 part.training = mode
+            for name, value in buffers.items():
+                if not torch.equal(net.get_buffer(name), value):
+                    net.get_buffer(name).copy_(value)
             torch.clear_autocast_cache()  # The casts that were made here have no gradient.
 
 
-def _same_scalars(leaves: Sequence[Any], others: Sequence[Any], rtol: float) -> bool:
-    return all(
-        np.isclose(float(one), float(other), rtol, rtol / 10, equal_nan=True)
-        for one, other in zip(leaves, others, strict=True)
-        if _is_scalar(one)
-    )
+def _check_batch_normalisation(net: nn.Module) -> None:
+    """A SyncBatchNorm gathers the statistics of the whole batch by itself."""
+    for part in net.modules():
+        by_share = isinstance(part, _BatchNorm) and not isinstance(part, nn.SyncBatchNorm)
+        if by_share and (part.training or part.running_mean is None):
+            raise _CannotJoinError("normalises by the statistics of the whole batch")
+
+
+def _changed_buffers(replies: Sequence[Reply]) -> dict[str, torch.Tensor]:
+    first = replies[0].buffers
+    for other in (reply.buffers for reply in replies[1:]):
+        for name in first | other:
+            if not (name in first and name in other and _is_close(first[name], other[name], 1e-7)):
+                raise _CannotJoinError(f"updates its buffer {name!r} from the samples")
+    return first
+
+
+def _first_half(leaf: Any, rows: int) -> Any:
+    return leaf[: rows // 2] if torch.is_tensor(leaf) and leaf.shape[:1] == (rows,) else leaf
+
+
+def _is_close(one: Any, other: Any, rtol: float) -> bool:
+    """Whether two leaves of an output differ by no more than rounding."""
+    if not isinstance(one, torch.Tensor | int | float):
+        return True
+    one, other = (torch.as_tensor(x).detach().cpu() * 1.0 for x in (one, other))
+    if one.shape != other.shape:
+        return False
+    if one.dim():  # A GPU may choose a less exact algorithm for another size of batch.
+        rtol *= 10
+    size = float(one.abs().nan_to_num(0, 0).max()) if one.dim() and one.numel() else 0.1
+    return torch.allclose(one, other.to(one.dtype), rtol, rtol * size, equal_nan=True)

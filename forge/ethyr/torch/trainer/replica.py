@@ -54,7 +54,7 @@ class Reply(NamedTuple):
     denominators: list[Denominators | None]
     """For each leaf of `out`. They are None unless it is a mean, and means were looked for."""
     buffers: dict[str, torch.Tensor]
-    """From rank 0, the buffers that have changed."""
+    """The buffers that the pass has changed."""
 
 
 def call(net: nn.Module, method: str, inputs: Sequence[Any]) -> Any:
@@ -118,9 +118,7 @@ class Replica:
         watching = means if find_means else contextlib.nullcontext()  # It slows each operation.
         with torch.set_grad_enabled(learns), autocast, watching:
             self._outputs = (self._wrapped if learns else self._plain)(method, inputs)
-        buffers = {
-            name: buffer.cpu() for name, buffer in self._net.named_buffers() if not self._rank
-        }
+        buffers = {name: buffer.cpu() for name, buffer in self._net.named_buffers()}
         changed = {k: v for k, v in buffers.items() if not torch.equal(v, state.tensors[k].cpu())}
         out = self._plain.out
         denominators = [means.denominators(leaf) for leaf in tree_leaves(out)]

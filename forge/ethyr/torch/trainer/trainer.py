@@ -37,7 +37,8 @@ class Trainer:
 
     `ngpus` takes that many GPUs, or that many CPU processes where there is none; `devices` names
     them. With several, `net.<method>` runs on a share of the batch on each, and all else runs
-    here on the whole batch. `clip` bounds the norm of the gradient. `timeout` is the seconds
+    here on the whole batch. A net that mixes its samples, as batch normalisation does, runs on
+    the first device alone. `clip` bounds the norm of the gradient. `timeout` is the seconds
     that a device may take over one pass.
     """
 
