@@ -97,6 +97,23 @@ def test_a_subclass_of_ann_keeps_its_own_buffers_and_resumes_exactly(tmp_path):
     assert list(saved(whole)["about"]["buffers"]) == ["tilt"]
 
 
+def test_a_network_that_has_gained_a_buffer_can_only_start_a_new_run(tmp_path, caplog):
+    gained = noisy(
+        lambda self, x: x * self.scale, lambda self: self.register_buffer("scale", torch.ones(3))
+    )
+    run = train_toy(tmp_path / "run", Noise, 1, network=Own)
+    for use in (
+        lambda: forge.load_policy(run, network=gained),
+        lambda: forge.evaluate(run, env=Noise, network=gained, episodes=1),
+        lambda: resume(run, env=Noise, network=gained, updates=2),
+    ):
+        with pytest.raises(InputError, match="has the buffers scale"):
+            use()
+    new = train_toy(tmp_path / "new", Noise, 1, network=gained, weights=run)
+    assert "keep their first values" in caplog.text
+    assert "scale" in saved(new.path)["about"]["buffers"]
+
+
 def noisy(change, setup=lambda self: None):
     class Noisy(Own):
         def __init__(self, *spaces):

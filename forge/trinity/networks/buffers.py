@@ -56,8 +56,13 @@ def set_buffers(module: nn.Module, buffers: Mapping[str, torch.Tensor]) -> None:
             setattr(owner, attribute, tree_unflatten(values, tree_structure(held)))
 
 
-def warn_of_missing(module: nn.Module, buffers: Mapping[str, torch.Tensor]) -> None:
-    """A network may gain a buffer. One that has lost a saved buffer too has probably renamed it."""
+def check_none_missing(
+    module: nn.Module, buffers: Mapping[str, torch.Tensor], new_run: bool
+) -> None:
+    """Only a new run may start from weights that lack some of its network's buffers.
+
+    Even then, a saved buffer that is left over shows that one has probably been renamed.
+    """
     own = buffers_of(module).keys()
     missing = sorted((module.state_dict().keys() & own) - buffers.keys())
     if missing and (unused := sorted(buffers.keys() - own)):
@@ -65,8 +70,17 @@ def warn_of_missing(module: nn.Module, buffers: Mapping[str, torch.Tensor]) -> N
             f"The weights come with the buffers {', '.join(unused)}, but the network has "
             f"{', '.join(missing)}, so it would not act as it was trained to. Use the saved names."
         )
+    if missing and not new_run:
+        raise InputError(
+            f"The network has the buffers {', '.join(missing)}, which the one that was trained "
+            "lacked, so it may not act as it did. Give the network as it was, or start a new run "
+            "from these weights. If they change no action, register them with persistent=False."
+        )
     if missing:
-        logger.warning("The weights come without the network's buffers %s.", ", ".join(missing))
+        logger.warning(
+            "The weights come without the network's buffers %s, so those keep their first values.",
+            ", ".join(missing),
+        )
 
 
 def _attributes(module: nn.Module) -> Iterator[tuple[str, nn.Module, str, Any]]:

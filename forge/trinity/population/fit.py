@@ -19,7 +19,7 @@ from forge.blade.adapters.spaces import without_mask
 from forge.blade.world.additions import NOTHING, Additions, difference
 from forge.core.errors import InputError
 from forge.trinity.networks import own_module
-from forge.trinity.networks.buffers import warn_of_missing
+from forge.trinity.networks.buffers import check_none_missing
 from forge.trinity.networks.repeatability import ROWS, why_not_repeatable
 from forge.trinity.population.basis import Basis
 from forge.trinity.population.saved_policy import SavedPolicy
@@ -39,7 +39,10 @@ def check(task: Task) -> None:
         _warn_of_ambiguous_images(task)
     if task.has_own_network:
         if task.basis.buffers is not None:
-            warn_of_missing(own_module(task.build_network()), task.basis.buffers)
+            config = task.config
+            goes_on = config.LOAD or config.BEST or config.TEST or config.code.weights is None
+            new_run = not (task.basis.trained and goes_on)
+            check_none_missing(own_module(task.build_network()), task.basis.buffers, new_run)
         _check_repeatable(task)
 
 
