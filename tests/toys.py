@@ -7,6 +7,7 @@ from gymnasium import spaces
 from torch import nn
 
 import forge
+from forge.blade.env import NOBODY
 
 QUICK = {"NPOP": 2, "run.worlds": 4, "run.workers": 1, "algo.horizon": 7, "algo.epochs": 1}
 QUICK |= {"network.hidden": 16}
@@ -98,6 +99,17 @@ class Teams:
         self.agents = [name for name in names if not died[name] and self.tick < 6]
         cut_short = dict.fromkeys(names, self.tick == 6)
         return self.look(names), dict.fromkeys(names, 1.0), died, cut_short, {}
+
+
+class Mortal:
+    """Part of a Forge `Env`. Its `step` keeps `member`, `world` and `age`, and sets `ended`."""
+
+    def ended_lives(self):
+        return self.ended
+
+    def living(self):
+        alive = self.member != NOBODY
+        return {"member": self.member[alive], "world": self.world[alive], "age": self.age[alive]}
 
 
 class Own(nn.Module):

@@ -99,7 +99,7 @@ class Pantheon:
 
     @property
     def smoothed_score(self) -> float:
-        """NaN until there is one for the task as it now is, which no warm-up has flattered."""
+        """It is NaN until the present task has a score that the warm-up has not inflated."""
         flattered = self._scorekeeper.may_flatter and not self.periodic_evaluation
         comparable = same(self._last_standard, self._standard)
         return self.net.saver.score if comparable and not flattered else math.nan
@@ -216,7 +216,7 @@ class Pantheon:
         return [r[0] for r in reports], [r[1] for r in reports], [r[2] for r in reports]
 
     def _score(self, steps: np.ndarray | None, infos: list[Mapping[str, Any]]) -> Score:
-        """Of the population. Each member's goes into its record."""
+        """Record each member's score, and return the population's."""
         keeper, scores = self._scorekeeper, self.net.scores
         was_warming_up = keeper.warming_up
         score = keeper.score(steps, infos)
@@ -252,7 +252,17 @@ class Pantheon:
             return self.net.track(self.quill.row["evaluation"], current=True)
         if fittest := [info["fittest"] for info in infos if "fittest" in info]:
             return self._track_fittest(**max(fittest, key=lambda own: own["fitness"]))
+        if self._is_zero_sum(score):
+            self.net.saver.forget_scores()  # Or the untrained weights would win every tie.
         return self.net.track(*score, provisional=self._scorekeeper.warming_up)
+
+    def _is_zero_sum(self, score: Score) -> bool:
+        """Whether the agents' returns cancel out, in this update and in those before it."""
+        info, saver = self.net.task.info, self.net.saver
+        if info.seats == 1 or info.scoring.counts_steps or "reward" not in self.quill.lives:
+            return False
+        rounding = 1e-6 * np.abs(self.quill.lives["reward"]).max(initial=0)
+        return all(abs(value) <= rounding for value in (score.value, saver.score, saver.best))
 
     def _track_fittest(self, fitness: float, row: np.ndarray) -> bool:
         """A function is judged by its best row, and not by the mean of those that were tried."""

@@ -13,10 +13,10 @@ from forge.blade.env import NOBODY, Step
 from forge.cli import main
 from tests.clusters import BACKEND_PARAMS, address_for
 from tests.helpers import assert_same_run, resume
-from tests.toys import Noise, Own, Teams, train_toy
+from tests.toys import Mortal, Noise, Own, Teams, train_toy
 
 
-class Cliff:
+class Cliff(Mortal):
     """Action 1 is a fall. Whoever avoids it dies of age after 9 actions."""
 
     seats, births, scored_by = 4, 1, "lifetime"
@@ -54,13 +54,6 @@ class Cliff:
                 self.member[free[0]] = member
         self.member[died], self.age[died] = NOBODY, 0
         return Step(-1.0 * fell, died, np.zeros_like(died), self.member != NOBODY)
-
-    def ended_lives(self):
-        return self.ended
-
-    def living(self):
-        alive = self.member != NOBODY
-        return {"member": self.member[alive], "world": self.world[alive], "age": self.age[alive]}
 
     def state_dict(self):
         parts = zip(*(np.split(a, len(self.worlds)) for a in (self.member, self.age)), strict=True)

@@ -14,6 +14,7 @@ from forge.blade.scoring import Scoring
 from forge.trinity.acting.unfinished import Ages
 from forge.trinity.scorekeeper import tally_of
 from tests.helpers import assert_same_run
+from tests.toys import Duel, Mortal
 
 SEEN = np.zeros(1, np.float32)
 QUICK = {"run.worlds": 4, "run.workers": 1, "algo.horizon": 16, "network.compiled": False}
@@ -70,7 +71,7 @@ def test_lives_of_random_length_score_their_mean(draw, mean):
     assert scores.max() < 1.3 * mean
 
 
-class Cohort:
+class Cohort(Mortal):
     """Eight agents are born in a row. Those born first live `first` ticks, and others `later`."""
 
     seats, births, scored_by = 8, 1, "lifetime"
@@ -97,13 +98,6 @@ class Cohort:
         self.member[died], self.age[died] = NOBODY, 0
         self.deaths += died
         return Step(np.zeros(len(died)), died, np.zeros_like(died), self.member != NOBODY)
-
-    def ended_lives(self):
-        return self.ended
-
-    def living(self):
-        alive = self.member != NOBODY
-        return {"member": self.member[alive], "world": self.world[alive], "age": self.age[alive]}
 
     def state_dict(self):
         names = ("member", "age", "deaths")
@@ -165,6 +159,12 @@ def test_status_shows_the_latest_episodes_when_none_has_just_ended(tmp_path):
     run = train(tmp_path, Errand, 6, {"env.kwargs.lengths": [39]}, callbacks=richer)
     assert np.isnan(run.updates.score.iloc[-1])
     assert forge.status(run)["score"] == run.lives.reward.iloc[-1] == 78
+
+
+@pytest.mark.parametrize("stake", [1, 0.1])
+def test_the_best_of_a_zero_sum_game_is_not_the_untrained_policy(tmp_path, stake):
+    run = train(tmp_path, Duel, 6, {"env.kwargs.stake": stake}, members=2)
+    assert forge.status(run)["best_update"] == 6
 
 
 def poorer(training):

@@ -15,7 +15,7 @@ from forge.cli import main
 from forge.embyr import learning_curve, plot_learning, plot_tournament
 from forge.embyr.standings import standings
 from forge.trinity import Sword, Trinity
-from tests.toys import Duel, Habit, duellist, train_toy
+from tests.toys import Duel, Habit, Mortal, duellist, train_toy
 
 NEVER = 10**9
 LAWS = {
@@ -28,7 +28,7 @@ LAWS = {
 MEANS = {"fixed": 200, "geometric": 50, "two-point": 76.5}
 
 
-class Fated:
+class Fated(Mortal):
     """The length of a life is drawn at its birth, and each of its ticks pays 1.
 
     Action 1, which the script `doomed` takes, ends a life at the age of 10.
@@ -65,13 +65,6 @@ class Fated:
         self.span[free] = self.law(self.rng, len(free))
         self.member[died], self.age[died] = NOBODY, 0
         return Step(1.0 * playing, died, np.zeros_like(died), self.member != NOBODY)
-
-    def ended_lives(self):
-        return self.ended
-
-    def living(self):
-        alive = self.member != NOBODY
-        return {"member": self.member[alive], "world": self.world[alive], "age": self.age[alive]}
 
     def state_dict(self):
         return [{} for _ in self.worlds]
