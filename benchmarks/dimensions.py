@@ -4,24 +4,23 @@ import argparse
 from collections.abc import Callable
 from statistics import median
 
-import cma
 import numpy as np
 from common import describe_machine, finish, scratch
 
 import forge
 
-SIGMA, GOAL, MOST_EVALUATIONS, TARGET = 0.5, 1e-8, 300_000, 1.3
+SIGMA, GOAL, MOST_EVALUATIONS, TARGET = 0.5, 1e-8, 500_000, 1.3
 Cost = Callable[[np.ndarray], np.ndarray]
+
+
+def rosenbrock(rows: np.ndarray) -> np.ndarray:
+    head, tail = rows[..., :-1], rows[..., 1:]
+    return (100 * (tail - head**2) ** 2 + (1 - head) ** 2).sum(-1)
 
 
 def costs(size: int) -> dict[str, Cost]:
     """Each takes a row or a batch, and has its minimum of 0 where all numbers are 1."""
     rotation = np.linalg.qr(np.random.default_rng(size).normal(size=(size, size)))[0]
-
-    def rosenbrock(rows: np.ndarray) -> np.ndarray:
-        head, tail = rows[..., :-1], rows[..., 1:]
-        return (100 * (tail - head**2) ** 2 + (1 - head) ** 2).sum(-1)
-
     return {
         "sphere": lambda rows: ((rows - 1) ** 2).sum(-1),
         "rotated ellipsoid": lambda rows: ((rows - 1) @ rotation) ** 2 @ np.logspace(0, 6, size),
@@ -29,7 +28,7 @@ def costs(size: int) -> dict[str, Cost]:
     } | ({"Rosenbrock": rosenbrock} if size > 1 else {})
 
 
-def ours(cost: Cost, size: int, seed: int) -> float:
+def our_evaluations(cost: Cost, size: int, seed: int) -> float:
     with scratch() as folder:
         run = forge.optimise(
             lambda rows: -cost(rows),
@@ -45,7 +44,9 @@ def ours(cost: Cost, size: int, seed: int) -> float:
         return forge.status(run)["agent_steps"] if run.best_fitness >= -GOAL else np.inf
 
 
-def theirs(cost: Cost, size: int, seed: int) -> float:
+def their_evaluations(cost: Cost, size: int, seed: int) -> float:
+    import cma
+
     options = {"ftarget": GOAL, "maxfevals": MOST_EVALUATIONS, "seed": seed + 1, "verbose": -9}
     _, search = cma.fmin2(cost, np.zeros(size), SIGMA, options, restarts=9)
     return search.countevals if search.result.fbest <= GOAL else np.inf
@@ -64,7 +65,7 @@ def main() -> None:
         for name, cost in costs(size).items():
             own, peer = (
                 median(side(cost, size, seed) for seed in range(args.seeds))
-                for side in (ours, theirs)
+                for side in (our_evaluations, their_evaluations)
             )
             cells[name] = f"{own:,.0f} ({own / peer:.2f})"
             if not own <= TARGET * peer:

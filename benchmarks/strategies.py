@@ -3,59 +3,31 @@
 import argparse
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
 import numpy as np
 import torch
 from common import Row, describe_machine, finish, scratch, spread
+from dimensions import our_evaluations, rosenbrock, their_evaluations
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from torch import nn
 
 import forge
 
-SIZE, SIGMA, GOAL, MOST_EVALUATIONS = 20, 0.5, 1e-8, 500_000
+SIZE = 20
 HIDDEN, TICKS, GENERATIONS = 16, 500, 8
-
-
-def rosenbrock(rows: np.ndarray) -> np.ndarray:
-    head, tail = rows[..., :-1], rows[..., 1:]
-    return (100 * (tail - head**2) ** 2 + (1 - head) ** 2).sum(-1)
 
 
 def ellipsoid(rows: np.ndarray) -> np.ndarray:
     return (rows - 1) ** 2 @ np.logspace(0, 6, SIZE)
 
 
-def our_evaluations(cost: Callable[[np.ndarray], np.ndarray], seed: int) -> float:
-    with scratch() as folder:
-        run = forge.optimise(
-            lambda rows: -cost(rows),
-            start=np.zeros(SIZE),
-            algo="cmaes",
-            settings={"cmaes.sigma": SIGMA},
-            until_score=-GOAL,
-            steps=MOST_EVALUATIONS,
-            seed=seed,
-            run=folder,
-            progress=False,
-        )
-        return forge.status(run)["agent_steps"] if run.best_fitness >= -GOAL else np.inf
-
-
-def their_evaluations(cost: Callable[[np.ndarray], np.ndarray], seed: int) -> float:
-    import cma
-
-    options = {"ftarget": GOAL, "maxfevals": MOST_EVALUATIONS, "seed": seed + 1, "verbose": -9}
-    _, search = cma.fmin2(cost, np.zeros(SIZE), SIGMA, options, restarts=9)
-    return search.countevals if search.result.fbest <= GOAL else np.inf
-
-
 def cmaes(seeds: int) -> Iterator[Row]:
     for cost in (rosenbrock, ellipsoid):
-        ours = [our_evaluations(cost, seed) for seed in range(seeds)]
-        theirs = [their_evaluations(cost, seed) for seed in range(seeds)]
+        ours = [our_evaluations(cost, SIZE, seed) for seed in range(seeds)]
+        theirs = [their_evaluations(cost, SIZE, seed) for seed in range(seeds)]
         ratio = median(ours) / median(theirs)
         result = f"{spread(ours, ',.0f')} against {spread(theirs, ',.0f')}: {ratio:.2f}"
         yield Row(f"Evaluations, {cost.__name__}", result, "1.2", ratio <= 1.2)
