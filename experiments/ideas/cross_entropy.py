@@ -19,7 +19,7 @@ class CrossEntropy(Search):
     def ask(self):
         shape = self.config.NPOP, len(self.mean)
         rows = self.rng.normal(self.mean, np.hypot(self.deviation, self.settings.noise), shape)
-        rows[0] = self.mean  # So that `load_policy` gives the mean.
+        rows[0] = self.mean  # So that member 0 of the run is the mean.
         return rows
 
     def tell(self, rows, fitness):

@@ -14,7 +14,7 @@ class Scoring(Enum):
     RETURN = "return"
     """The mean summed reward of the lives that ended."""
     LIFETIME = "lifetime"
-    """Agent-steps per death, which counts the survivors too."""
+    """The mean lifetime. `tally` gives agent-steps and deaths, which a life table corrects."""
 
     @property
     def counts_steps(self) -> bool:

@@ -65,7 +65,7 @@ def train(recipe: str | None, as_json: bool, **flags: Any) -> None:
 @options.settings
 @options.running
 def optimise(function: str, as_json: bool, **flags: Any) -> None:
-    """Search for the row to which a batched function gives the highest fitness."""
+    """Search for the row to which a function gives the highest fitness."""
     _show(forge.status(forge.optimise(function, **flags)), as_json)
 
 

@@ -22,6 +22,6 @@ from forge.cli.viewing import show_file
 @click.option("--network-only", is_flag=True, help="Leave out the Sword that chose its actions.")
 @options.as_json
 def export(run: str, out: str, as_json: bool, **flags: Any) -> None:
-    """Write one member as a file that runs without Forge. DIR may also be a checkpoint."""
+    """Write the champion as a file that runs without Forge. DIR may also be a checkpoint."""
     forge.export(run, out=out, **flags)
     show_file(Path(out).expanduser(), as_json)

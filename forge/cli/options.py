@@ -43,7 +43,7 @@ def _combine(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 best = click.option("--best", is_flag=True, help="Use the best checkpoint, not the latest.")
 play_seed = click.option(
-    "--seed", default="0", metavar="N", help="The seed of the maps and the luck."
+    "--seed", default="0", metavar="N", help="The seed of the maps and of play."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 settings = click.option(

@@ -28,7 +28,7 @@ class Score(NamedTuple):
 
 
 class Scorekeeper:
-    """It also knows when the worlds are still warming up, so that a score proves nothing yet."""
+    """Works out each update's score, and knows whether the worlds are still warming up."""
 
     def __init__(self, net: Model, quill: Quill) -> None:
         self._net, self._quill, self._scoring = net, quill, net.task.info.scoring
@@ -53,7 +53,7 @@ class Scorekeeper:
 
     @property
     def may_flatter(self) -> bool:
-        """In a full world a lifetime can only be too low, so `until_score` need not wait longer."""
+        """Whether the score may be too high. In a world that has filled, a lifetime cannot be."""
         return self._stage == _FILLING if self._scoring.counts_steps else self.warming_up
 
     def score(self, steps: np.ndarray | None, infos: Infos) -> Score:
@@ -148,7 +148,7 @@ def _expectancy(table: LifeTable, reports: Infos) -> tuple[np.ndarray, bool]:
 
 
 def _tally(steps: np.ndarray, lifetimes: np.ndarray) -> np.ndarray:
-    """As the lives of that length that the steps amount to. Less than one counts as one."""
+    """A tally whose ratio is `lifetimes`. Its lives are `steps / lifetimes`, and at least one."""
     lives = np.divide(steps, lifetimes, out=np.zeros(len(steps)), where=lifetimes > 0)
     lives = np.maximum(lives, steps > 0)
     return np.stack([lives * lifetimes, lives], -1)

@@ -180,7 +180,10 @@ class Quill:
             self._pending.best = {name: np.asarray(value)[None] for name, value in best.items()}
 
     def latest(self) -> float:
-        """The latest update's score: agent-steps per death, or else the mean of the lifetimes."""
+        """The latest update's score. In a run, it is the mean return or the life expectancy.
+
+        A Quill by itself gives agent-steps per death, or with no `steps` the mean of the lifetimes.
+        """
         return float(self.row.get("score", math.nan))
 
     def note(self, kind: str, message: str) -> None:

@@ -153,7 +153,7 @@ class Algorithm(ABC):
             self.forget_scores()
 
     def forget_scores(self) -> None:  # noqa: B027
-        """Drop what it has measured of the members, as `resume --best` has brought others back."""
+        """Drop what it has measured of the members, as they or their task have changed."""
 
     def state_dict(self) -> dict[str, Any]:
         """What it needs to resume exactly, as arrays and plain data."""

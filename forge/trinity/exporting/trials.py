@@ -34,7 +34,7 @@ def made_up(policy: StandalonePolicy, rows: int) -> Arguments:
         if isinstance(part, Tuple):
             return tuple(draw(inner, (*path, index)) for index, inner in enumerate(part))
         values = _anywhere_in(part, rows, rng)
-        if isinstance(part, Box) and path in statistics:  # Far from them, all is clipped alike.
+        if isinstance(part, Box) and path in statistics:  # Far from these, values are clipped.
             values[::2] = _as_in_training(part, *statistics[path], len(values[::2]), rng)
         return torch.from_numpy(values)
 

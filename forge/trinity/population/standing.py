@@ -31,7 +31,7 @@ class Outsider(NamedTuple):
 
 
 class Standing:
-    """Of the members in `snapshot`, which is the checkpoint `file` itself or the best in it."""
+    """Ranks the members in `snapshot`, which is the checkpoint `file` itself or the best in it."""
 
     def __init__(
         self, source: Path, config: Config, file: Mapping[str, Any], snapshot: Mapping[str, Any]
@@ -53,7 +53,7 @@ class Standing:
             self.outsider = _best_earlier_member(snapshot, self._mains)
 
     def _nobody_has_played(self) -> bool:
-        """As after a generation of a GA that keeps no elites."""
+        """This is so after each generation of a GA that keeps no elites."""
         if self._saved_scores is None or self.teams:
             return False
         return not MemberScores(self._saved_scores.numpy()).played[: self._mains].any()
@@ -69,8 +69,8 @@ class Standing:
         if run and (logged := logged_scores.replay(run, self._ids, self._update, self._smoothing)):
             return logged
         logger.warning(
-            "%s was written by an earlier Forge and has no log of its members' scores, so the "
-            "first are taken for the best.",
+            "%s was written by an earlier Forge and has no log of its members' scores, so they "
+            "are ranked by their numbers. `forge eval` measures which is the best.",
             self._source,
         )
         return blank
@@ -91,7 +91,7 @@ class Standing:
 
     @property
     def champion(self) -> str:
-        """In words."""
+        """The champion's name, such as "member 3"."""
         if self.outsider:
             return self.outsider.name
         return CENTRE if self.kind == CENTRE else f"member {self.best_member()}"

@@ -32,7 +32,7 @@ class Cost(NamedTuple):
 
 
 def measure(task: Task) -> Cost:
-    """From a few copies, if the run has many."""
+    """Measure a few copies of the environment, if the run will make many."""
     if task.config.run.worlds < _FEWEST_MEASURED or not task.seeds_each_world:
         return Cost()
     process, task = psutil.Process(), copy.copy(task)

@@ -29,7 +29,7 @@ _DEVIATIONS = 8  # The logged fitness of a noisy function is the luckiest of man
 
 
 def take_fingerprints(config: Config, workers: Workers) -> dict[str, str]:
-    """Before the workers have played. An environment that goes by an id needs none."""
+    """Fingerprints of the code before it has played. An environment with an id needs none."""
     if is_survival(config) or config.env.id.lower().startswith(("gym:", ENVPOOL)):
         return {}
     taken = {"code": fingerprints.of_code(config.own_code("env"))}

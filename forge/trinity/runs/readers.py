@@ -17,7 +17,7 @@ _COMBAT = "world.*_range world.*_damage world.freeze world.immune_age"
 
 
 def of_run(config: Config, task: Task) -> list[Use]:
-    """Of all the parts but the algorithm. `config` is as it was given to `task`."""
+    """What all parts but the algorithm read. `config` is as it was given to `task`."""
     parts = [_runner(config), _archive(config)]
     if config.env.dimensions:
         parts += [_function()]
