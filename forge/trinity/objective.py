@@ -31,8 +31,9 @@ class Objective:
         self.function, self._rng = bound(config, changes, rng), rng
         self._may_batch, self._is_tried = config.env.vector, False
         self.batched: bool | None = None
-        """Whether it is given all rows at once. A value from before a resume is kept if the
-        function, which may have been edited since, can be called in both ways."""
+        """Whether it is given all rows at once, or `None` while each batch is checked. A value
+        from before a resume is kept if the function, which may have been edited since, can be
+        called in both ways."""
 
     def __call__(self, rows: np.ndarray) -> Columns:
         """`fitness` and any other columns, with a number for each row."""
@@ -85,29 +86,34 @@ class Objective:
                     error.add_note(f"With a single row, it fails too: {alone}")
                 raise
         else:
-            if self._is_batched(rows, together[FITNESS]):
-                self.batched = True
+            self.batched = self._is_batched(rows, together[FITNESS])
+            if self.batched is not False:
                 return together
         self.batched, self._rng.bit_generator.state = False, before
         return self._one_by_one(rows)
 
-    def _is_batched(self, rows: np.ndarray, fitness: np.ndarray) -> bool:
-        """Of a function that has returned a number for each row, which can happen by accident."""
+    def _is_batched(self, rows: np.ndarray, fitness: np.ndarray) -> bool | None:
+        """Of a function that has returned a number for each row, which can happen by accident.
+
+        `None` means that these numbers are right, but that those of another batch may not be.
+        """
         count, size = rows.shape
-        is_declared = _first_parameter(self.function) == "rows"
-        if is_declared and abs(count - size) > 1:  # The length cannot be that of a row.
+        is_declared, like_a_row = _first_parameter(self.function) == "rows", abs(count - size) <= 1
+        if is_declared and not like_a_row:
             return True
         alone = self._trial(self._alone, rows[-1])
         if isinstance(alone, Exception) or alone[FITNESS].ndim:
             return True
         # `sum(x ** 2)` adds the rows up, and gives as many numbers as a row has.
         others = np.resize(rows, (3 if count == 2 else 2, size))
-        if isinstance(self._trial(self._together, others), Exception):
+        if like_a_row and isinstance(self._trial(self._together, others), Exception):
             return False
         if self.batched is not None:
             return self.batched
-        if is_declared or np.isclose(alone[FITNESS], fitness[-1], _AGREEMENT, 0, equal_nan=True):
+        if is_declared:
             return True
+        if np.isclose(alone[FITNESS], fitness[-1], _AGREEMENT, 0, equal_nan=True):
+            return None  # A penalty that mixes the rows up may not have been active yet.
         # It is noisy, or it mixes the rows up, as `x @ c - np.sum(x ** 2)` does. Either way, single
         # rows are right, unless it compares the rows on purpose and so gives all the same alone.
         each = self._trial(self._one_by_one, rows)

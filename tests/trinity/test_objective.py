@@ -45,6 +45,17 @@ def test_equal_first_rows_do_not_hide_a_function_of_one_row(name, fitness):
     assert called(np.array([[3.0, 4], [2, 0]]))["fitness"].tolist() == fitness
 
 
+def penalised(x):
+    return x @ np.ones(2) - max(np.abs(x).max() - 5, 0) ** 2
+
+
+def test_a_penalty_that_becomes_active_later_is_charged_to_its_own_row():
+    called = objective(penalised)
+    assert called(np.arange(8.0).reshape(4, 2) / 2)["fitness"].tolist() == [0.5, 2.5, 4.5, 6.5]
+    rows = np.array([[8.0, 0], [1, 1], [0, 6], [2, 1]])
+    assert called(rows)["fitness"].tolist() == [-1, 2, 5, 3]
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -62,7 +73,7 @@ def test_a_batched_function_stays_batched(function):
         called, rows = objective(function), np.random.default_rng(1).normal(size=shape)
         noise = [np.random.default_rng(0)] * (function.__code__.co_argcount - 1)
         assert called(rows)["fitness"].tolist() == list(function(rows, *noise))
-        assert called.batched, shape
+        assert called.batched is not False, shape
 
 
 def test_a_costly_function_is_spared_trial_calls_if_it_says_what_it_takes():
@@ -103,6 +114,7 @@ def test_a_function_has_its_own_copy_of_its_arguments():
     "noisy",
     [
         lambda x, rng: rng.normal() - sum(x**2),
+        lambda x, rng: x.sum(-1) - rng.random() * max(np.abs(x).max() - 4, 0),
         lambda x, rng: rng.integers(2, size=x.shape[:-1]) - (x**2).sum(-1),
     ],
 )
