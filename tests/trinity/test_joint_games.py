@@ -3,7 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Dict, Discrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import forge
 from tests.helpers import assert_same_run, resume
@@ -69,6 +69,26 @@ def test_each_agent_has_its_own_life_and_a_resume_is_exact(tmp_path, env, names)
     assert len(first) == len(second) > 0 and set(run.lives.info_steps) == {4}
     assert forge.evaluate("scripted:echo", env=env, episodes=4, progress=False)["score"] == 22
     assert forge.load_policy(run)(1, agent=names.split()[0]) in (0, 1)
+
+
+class Stacked(Echo):
+    """A row of an array for each agent."""
+
+    observation_space, action_space = Box(0, 2, (2, 1)), MultiDiscrete([2, 3])
+
+    def look(self):
+        return np.float32(super().look())[:, None]
+
+    def step(self, actions):
+        assert isinstance(actions, np.ndarray) and self.action_space.contains(actions)
+        return super().step(tuple(actions))
+
+
+def test_the_agents_may_be_the_rows_of_arrays(tmp_path):
+    run = resume(train_toy(tmp_path / "parts", Stacked, 1), updates=3, env=Stacked)
+    assert_same_run(run, train_toy(tmp_path / "whole", Stacked, 3))
+    assert forge.evaluate("scripted:echo", env=Stacked, episodes=4, progress=False)["score"] == 22
+    assert forge.load_policy(run)(np.float32([1]), agent="agent_0") in (0, 1)
 
 
 def test_agents_have_their_own_masks_and_ends(tmp_path):

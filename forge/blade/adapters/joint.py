@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Dict, Tuple
+from gymnasium.spaces import Box, Dict, MultiDiscrete, Tuple
 
 from forge.blade.adapters.actions import as_masked
 from forge.blade.adapters.codec import Codec
 from forge.blade.adapters.lifecycle import Adapted
 from forge.blade.adapters.mask_methods import METHOD, MaskMethod, by_agent, with_mask
 from forge.blade.adapters.masks import INFO_KEYS, mask_in
-from forge.blade.adapters.nesting import children
+from forge.blade.adapters.nesting import children, is_nested
 from forge.blade.adapters.old_api import checked_reset, checked_step
 from forge.blade.adapters.spaces import Spaces
 from forge.blade.adapters.wrappers import attribute
@@ -30,8 +30,7 @@ def holds_several_agents(env: Any, masks: MaskMethod | None) -> bool:
     With one reward for all the parts, one agent is in control of them.
     """
     seen, action = env.observation_space, env.action_space
-    alike = any(isinstance(seen, kind) and isinstance(action, kind) for kind in (Tuple, Dict))
-    if not (alike and dict(children(seen)).keys() == dict(children(action)).keys()):
+    if not (parts := _parts(action)) or parts.keys() != _parts(seen).keys():
         return False
     if attribute(env, "reward_space") is not None:  # MO-Gymnasium's rewards are objectives.
         return False
@@ -43,30 +42,42 @@ def holds_several_agents(env: Any, masks: MaskMethod | None) -> bool:
     except InputError:  # Its observation or its mask is not divided among agents.
         return False
     reward = checked_step(env, first, batched=True)[1]
-    return isinstance(reward, Mapping) or np.ndim(reward) > 0
+    return isinstance(reward, Mapping) or np.shape(reward)[:1] == (len(parts),)
+
+
+def _parts(space: Any) -> dict[Any, Any]:
+    """What would be each agent's space: an item of a Tuple or Dict, or a row of an array."""
+    if is_nested(space):
+        return dict(children(space))
+    if isinstance(space, MultiDiscrete) and space.shape and space.shape[0] > 1:
+        return {row: space[row] for row in range(space.shape[0])}
+    if isinstance(space, Box) and len(space.shape) > 1 and space.shape[0] > 1:
+        ends = enumerate(zip(space.low, space.high, strict=True))
+        return {row: Box(low, high, dtype=low.dtype.type) for row, (low, high) in ends}
+    return {}
 
 
 class JointGame(Adapted):
     """Such an environment as a PettingZoo parallel one.
 
-    The agents of Tuples are `agent_0`, `agent_1` and so on, and those of Dicts have their keys.
+    The agents of Dicts have their keys, and others are `agent_0`, `agent_1` and so on.
     """
 
     def __init__(self, env: Any, masks: MaskMethod | None) -> None:
         self.env, self._masks = env, masks
         self._named = isinstance(env.action_space, Dict)
-        keys = [key for key, _ in children(env.action_space)]
-        self._keys = {key if self._named else f"agent_{key}": key for key in keys}
+        self._observations, self._actions = _parts(env.observation_space), _parts(env.action_space)
+        self._keys = {key if self._named else f"agent_{key}": key for key in self._actions}
         self.possible_agents = list(self._keys)
         self.agents: list[Any] = []
         self._latest: dict[Any, tuple[Any, Any]] = {}
         self._codecs: dict[Any, tuple[Spaces, Codec]] = {}
 
     def observation_space(self, name: Any) -> Any:
-        return self.env.observation_space[self._keys[name]]
+        return self._observations[self._keys[name]]
 
     def action_space(self, name: Any) -> Any:
-        return self.env.action_space[self._keys[name]]
+        return self._actions[self._keys[name]]
 
     def reset(self, seed: int) -> tuple[dict[Any, Any], dict[Any, Any]]:
         return self.begin(*checked_reset(self.env, seed, batched=True))
@@ -88,7 +99,9 @@ class JointGame(Adapted):
     def joint_action(self, actions: Mapping[Any, Any]) -> Any:
         """An agent that the environment still shows, though it has ended, needs an action too."""
         moves = {n: actions[n] if n in actions else self._first_legal(n) for n in self._latest}
-        return moves if self._named else tuple(moves.values())
+        if self._named:
+            return moves
+        return (tuple if isinstance(self.env.action_space, Tuple) else np.array)([*moves.values()])
 
     def _first_legal(self, name: Any) -> Any:
         observation, info = self._latest[name]
