@@ -149,3 +149,22 @@ def test_each_part_is_padded_to_the_largest_agents():
     assert seen[MASK].tolist() == [[1, 1, 0, 1, 0]]
     ((choice, number),) = codec.actions(common.bounded(np.float32([[1, 0.5, 9]])))
     assert (choice, number.tolist()) == (1, [3])
+
+
+def test_an_exported_policy_takes_a_mask_that_leaves_the_boxes_out(tmp_path):
+    class Masked(gymnasium.Env):
+        observation_space = Box(-1, 1, (1,))
+        action_space = Tuple([Discrete(3), Box(-1, 1, (2,)), Discrete(2)])
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            return np.zeros(1, np.float32), 0.0, True, False, {}
+
+        def action_masks(self):
+            return [0, 0, 1, 1, 0]
+
+    module = forge.export(train_toy(tmp_path, Masked, 1))
+    first, _, last = module(torch.zeros(2, 1), torch.tensor([[0, 0, 1, 1, 0], [0, 1, 0, 0, 1]]))
+    assert first.tolist() == [2, 1] and last.tolist() == [0, 1]

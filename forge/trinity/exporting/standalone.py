@@ -113,10 +113,22 @@ class StandalonePolicy(nn.Module):
                 )
             return (self.mask_columns != width + 1).expand(rows, -1)
         if mask.shape != (rows, width):
+            mask = self._with_flags_for_numbers(mask)
+        if mask.shape != (rows, width):
             raise InputError(f"The {MASK} must have shape {(rows, width)}, not {(*mask.shape,)}.")
         flags = mask.float()
         flags = torch.cat([flags, flags.new_ones(rows, 1), flags.new_zeros(rows, 1)], 1)
         return flags.index_select(1, self.mask_columns) != 0
+
+    def _with_flags_for_numbers(self, mask: torch.Tensor) -> torch.Tensor:
+        """The mask of an action that mixes choices and Boxes may leave the Boxes out."""
+        leaves = [leaf for _, leaf in walk(self.action_space)]
+        is_choice = [not isinstance(leaf, Box) for leaf in leaves for _ in range(flatdim(leaf))]
+        if mask.shape[1:] != (sum(is_choice),) or all(is_choice):
+            return mask
+        whole = mask.new_ones(len(mask), len(is_choice))
+        whole[:, is_choice] = mask
+        return whole
 
 
 class _Leaf(nn.Module):
