@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,9 +44,13 @@ def given_for(recorded: str, all_recorded: Iterable[str], given: Sequence[Any]) 
 def starting_from(config: Config, weights: Any) -> Config:
     """`config` with the user's `weights=`. A module from `export` brings its normaliser."""
     from forge.trinity.exporting.standalone import StandalonePolicy
+    from forge.trinity.population.basis import read_weights
 
-    exported = isinstance(weights, StandalonePolicy)
-    return config.starting_from(weights._as_saved() if exported else weights)
+    if isinstance(weights, StandalonePolicy):
+        weights = weights._as_saved()
+    elif isinstance(weights, str | os.PathLike):
+        weights = read_weights(weights)
+    return config.starting_from(weights)
 
 
 def as_list(given: Any) -> list[Any]:

@@ -113,3 +113,10 @@ def test_an_exported_module_brings_its_normaliser(tmp_path):
 def test_a_module_whose_weights_lie_otherwise_is_refused(tmp_path):
     with pytest.raises(forge.InputError, match="has the parameters"):
         train_toy(tmp_path, Noise, network=Own, weights=torch.nn.Linear(33, 2))
+
+
+def test_weights_from_a_run_on_raw_observations_stay_on_raw_ones(tmp_path):
+    source = train_toy(tmp_path / "raw", far_from_zero, 1, {"env.normalize_observations": False})
+    run = train_toy(tmp_path / "new", far_from_zero, 0, weights=source)
+    assert not run.config["env"]["normalize_observations"]
+    assert (actions(run) == actions(source)).all()

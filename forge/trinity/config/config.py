@@ -305,9 +305,11 @@ class Config(Section):
             return self
         config = self.updated({"network.weights": "own"})
         is_a_checkpoint = isinstance(weights, tuple) and hasattr(weights, "normaliser")
-        brings_a_normaliser = is_a_checkpoint or isinstance(weights, str | os.PathLike)
-        if not (brings_a_normaliser or self.env.dimensions or _NORMALISING in self.given):
-            config = config.adjusted({_NORMALISING: False})  # These act on raw observations.
+        is_unread = isinstance(weights, str | os.PathLike)
+        if not (is_unread or self.env.dimensions or _NORMALISING in self.given):
+            # A module and rows act on raw observations.
+            normalised = is_a_checkpoint and weights.config.env.normalize_observations
+            config = config.adjusted({_NORMALISING: normalised})
         return config.with_code(weights=weights)
 
     def with_code(self, **changes: Any) -> Self:

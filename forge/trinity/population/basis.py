@@ -41,15 +41,19 @@ class Basis:
         return cls(saved.reading, saved.buffers, saved.masked, trained, others=dict(saved.others))
 
 
+def read_weights(name: str | os.PathLike[str]) -> saved_policy.SavedPolicy:
+    if not elites.exists(path := Path(name).expanduser()):
+        raise InputError(f"The weights {os.fspath(path)!r} are no run and no checkpoint file.")
+    return saved_policy.read(path, best=False)
+
+
 def with_basis(config: Config) -> Config:
     """A copy with the basis of the checkpoint that it loads, or of the weights it starts from."""
     if config.code.basis is not None:
         return config
     basis, weights = Basis(), config.code.weights
     if isinstance(weights, str | os.PathLike):
-        if not elites.exists(path := Path(weights).expanduser()):
-            raise InputError(f"The weights {os.fspath(path)!r} are no run and no checkpoint file.")
-        weights = saved_policy.read(path, best=False)
+        weights = read_weights(weights)
     if isinstance(weights, saved_policy.SavedPolicy):
         basis = dataclasses.replace(Basis.of(weights), masked=frozenset())
     elif isinstance(weights, nn.Module):
