@@ -212,7 +212,7 @@ class Sword:
         for episodes in filter(None, (episodes_of(god.env) for god in self.gods)):
             episodes.end_round()
         lives, info = self._take_update()
-        info |= {"earned": earnings.earned, "moments": population.normaliser.gathered}
+        info |= {"earned": earnings.earned, "moments": population.gathered_moments()}
         return Report({}, lives, info)
 
     def _learned_reward(self, env: Env, step: Step) -> np.ndarray:

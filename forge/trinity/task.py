@@ -161,12 +161,27 @@ class Task:
         """The observations that are standardised, and the numbers in each."""
         if not self.config.env.normalize_observations or self._scales_agents_itself():
             return {}
+        # A user's network may scale its images itself, or read them as codes.
+        images_too = self.spaces.reading > 2 and not self.has_own_network
         return {
             name: math.prod(leaf.shape)
             for spaces in self.all_spaces
             for name, leaf in spaces.leaves.items()
-            if isinstance(leaf, Box) and name not in spaces.images
+            if isinstance(leaf, Box)
+            if name not in spaces.images or (images_too and leaf.dtype.itemsize > 1)
         }
+
+    @functools.cached_property
+    def channel_columns(self) -> list[np.ndarray]:
+        """For each standardised image, its `[channels, pixels]` columns in a member's moments."""
+        found, first = [], 0
+        for name, width in self.normalised.items():
+            spaces = next(own for own in self.all_spaces if name in own.leaves)
+            if image := spaces.images.get(name):
+                columns = first + np.arange(width).reshape(spaces.leaves[name].shape)
+                found.append(image.by_channel(columns))
+            first += width
+        return found
 
     @functools.cached_property
     def narrowed(self) -> list[str]:

@@ -74,6 +74,29 @@ def test_a_reading_far_from_zero_is_learned_loaded_and_exported(tmp_path, dtype,
     assert forge.export(run)(torch.from_numpy(readings)).tolist() == [0, 1]
 
 
+class Grid(Gauge):
+    """The reading fills one channel. Another has a mark, which is always in the same cell."""
+
+    def __init__(self, centre, gap):
+        super().__init__(centre, gap, np.float64)
+        self.observation_space = Box(-4e9, 4e9, (5, 5, 2), np.float64)
+
+    def reading(self, above):
+        grid = np.zeros((5, 5, 2))
+        grid[..., 0], grid[1, 2, 1] = super().reading(above), 1
+        return grid
+
+
+@pytest.mark.parametrize(("centre", "gap"), [(1.7e9, 10), (0, 1e-9)])
+def test_an_image_of_floats_is_standardised_by_channel(tmp_path, centre, gap):
+    env = Grid(centre, gap)
+    run = train_toy(tmp_path, functools.partial(Grid, centre, gap), 8, LEARNING)
+    readings, module = np.stack([env.reading(above) for above in (0, 1)]), forge.export(run)
+    assert list(map(forge.load_policy(run, greedy=True), readings)) == [0, 1]
+    assert module(torch.from_numpy(readings)).tolist() == [0, 1]
+    np.testing.assert_allclose(module.leaves[0].mean[..., 1], 1 / 25)
+
+
 def test_float64_readings_need_no_normaliser(tmp_path):
     make, raw = functools.partial(Gauge, 0, 1, np.float64), {"env.normalize_observations": False}
     run = train_toy(tmp_path, make, 8, LEARNING | raw)

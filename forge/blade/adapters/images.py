@@ -15,6 +15,10 @@ class Image(NamedTuple):
     axes: tuple[int, ...]
     """The Box's axes, with those of the channels first."""
 
+    def by_channel(self, values: np.ndarray) -> np.ndarray:
+        """`[channels, pixels]`, from an array of the Box's shape."""
+        return values.transpose(self.axes).reshape(self.shape[0], -1)
+
 
 def image_in(leaf: Any, reading: int) -> Image | None:
     """For a Box of three or four axes, or of two axes of bytes."""

@@ -69,8 +69,7 @@ class Spaces:
             return np.int8 if isinstance(leaf, MultiBinary) else np.int32
         if leaf.dtype == np.uint8:
             return np.uint8
-        wide = self.reading > 2 and name not in self.images and needs_float64(leaf)
-        return np.float64 if wide else np.float32
+        return np.float64 if self.reading > 2 and needs_float64(leaf) else np.float32
 
     @classmethod
     def of(cls, agents: Iterable[Sequence[Any]], reading: int) -> Self:
@@ -94,7 +93,7 @@ class Spaces:
         """What the numbers that a network takes and gives stand for."""
         seen = {name: _kind(leaf) for name, leaf in self.leaves.items()}
         for name in self.images:  # Bytes are scaled, and other numbers are not.
-            seen[name] = f"image of {np.dtype(self.stored_types[name])}"
+            seen[name] = f"image of {'uint8' if self.leaves[name].dtype == np.uint8 else 'floats'}"
         actions = {segment.path: _kind(segment.space) for segment in self.segments}
         return {"observations": seen, "action": actions}
 

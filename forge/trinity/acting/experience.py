@@ -111,8 +111,7 @@ class Experience(Observer):
         gradients = self.learner.next_gradients()
         if not self.learner.finished:
             return gradients, None
-        moments = self._player.normaliser.gathered
-        info = {**self.learner.report(), "moments": moments}
+        info = {**self.learner.report(), "moments": self._player.gathered_moments()}
         if self._loss:
             info["member_statistics"] = self._loss.reports.take()
         return gradients, info

@@ -12,6 +12,7 @@ from forge.blade.env import MASK, Env, Observations
 from forge.blade.info import RANDOM
 from forge.core.errors import InputError
 from forge.core.grouping import grouped, put_rows
+from forge.ethyr.moments import MEAN, pooled
 from forge.ethyr.normaliser import Normaliser
 from forge.ethyr.torch.device import Download
 from forge.ethyr.torch.rl.distributions import distribution
@@ -125,6 +126,18 @@ class NetworkPlayer(BasePlayer):
         self.set_members(len(weights))
         self.policy.load(weights)
         self.normaliser.load(moments)
+
+    def gathered_moments(self) -> np.ndarray:
+        """Of what it has seen and earned since `load`.
+
+        The pixels of an image's channel share a mean and a variance, so that a thing looks the
+        same to a convolution wherever it is.
+        """
+        moments = self.normaliser.gathered
+        for columns in self.task.channel_columns:
+            channels = pooled(np.moveaxis(moments[..., columns], -1, 0))
+            moments[:, MEAN:, columns] = channels[:, MEAN:, :, None]
+        return moments
 
     def observe(self, batch: Batch, slots: np.ndarray) -> Observations:
         seen = super().observe(batch, slots)
