@@ -13,17 +13,18 @@ import torch
 from forge.blade.env import Columns
 from forge.blade.lib.log import Quill
 from forge.blade.lib.narrow import NarrowTable
+from forge.core import live
 from forge.core.compare import same
 from forge.core.errors import InputError, already_a_run
 from forge.ethyr.moments import pooled
 from forge.ethyr.normaliser import forget_rewards
 from forge.ethyr.torch.evolve import diversity
 from forge.ethyr.torch.rl.loss import STATISTICS
-from forge.ethyr.torch.save import live
 from forge.trinity.acting.opponents import Pool
 from forge.trinity.config import Config
 from forge.trinity.curriculum import Curriculum
 from forge.trinity.evaluation.periodic import PeriodicEvaluation
+from forge.trinity.population import logged_scores
 from forge.trinity.population.model import Model
 from forge.trinity.population.run_archive import RunArchive, check_unchanged
 from forge.trinity.population.standing import CENTRE
@@ -165,6 +166,7 @@ class Pantheon:
         """A resume has `changed` these settings, so the old scores cannot be compared with new."""
         self.note_new_fitness()
         self.net.scores.outdate()
+        self._recent_score = None
         forget_rewards(self.net.moments)
         # The games for the best have their own opponents.
         if any(not (self.periodic_evaluation and n.startswith("opponents.")) for n in changed):
@@ -304,7 +306,9 @@ class Pantheon:
 
         if self.config.TEST:
             return {}
-        return {saver.latest_path: latest, saver.best_path: saver.best_contents}
+        elites = self.elite_archive.live_table(saver.root) if self.elite_archive else {}
+        checkpoints = {saver.latest_path: latest, saver.best_path: saver.best_contents}
+        return {**checkpoints, **self.quill.live_log(), **elites}
 
     def _with_own_state(self, extra: Mapping[str, Any] | None) -> dict[str, Any]:
         return {"pantheon": self.state_dict(), **(extra or {})}
@@ -352,6 +356,8 @@ class Pantheon:
             self.elite_archive.load_state_dict(state["elite_archive"])
         self._last_standard = state.get("standard", {})
         self._scorekeeper.load_state_dict(state.get("scorekeeper", {}))
+        if "scorekeeper" not in state and self._has_an_unfair_best():
+            self._last_standard = {"changed": ["scoring"]}
         self.task_changes = state.get("task_changes", 0)
         self.lesson_is_new = state.get("lesson_is_new", False)
         self.callback_columns = dict(state.get("callback_columns", {}))
@@ -363,6 +369,15 @@ class Pantheon:
             )
         if self.periodic_evaluation:
             self.periodic_evaluation.load_state_dict(state.get("judge", {}))
+
+    def _has_an_unfair_best(self) -> bool:
+        """For the checkpoint of an earlier release, which did not allow for unfinished lives."""
+        config, info, best = self.config, self.net.task.info, self.net.saver.best_snapshot
+        if not best or config.TEST or config.env.dimensions or self.periodic_evaluation:
+            return False
+        if info.scoring.counts_steps or not info.episodic:
+            return True
+        return logged_scores.was_warming_up(self.net.saver.root, best["epoch"])
 
 
 def _weakly(pantheon: Pantheon) -> Callable[[Mapping[int, torch.Tensor]], None]:

@@ -83,11 +83,13 @@ class Scorekeeper:
             stage, self._full_at = _FULL, self._ticks
         if stage != _FILLING and self._scoring.counts_steps:
             stage = max(stage, min(_FULL + self._deaths // max(living, 1), _SETTLED))
-        elif stage != _FILLING:  # A mean return is fair once the longest first lives have ended.
+        elif stage == _TURNED_OVER:  # A mean return is fair once none of the first lives is in it.
+            stage = _SETTLED
+        elif stage == _FULL:
             oldest = max(info["oldest_living"] for info in reports)
-            stage = _SETTLED if oldest <= self._ticks - self._full_at else stage
+            stage = _TURNED_OVER if oldest <= self._ticks - self._full_at else stage
         stage = _SETTLED if self._ticks >= LONGEST_WARM_UP else stage
-        if stage != self._stage and self._scoring.counts_steps:
+        if stage != self._stage:
             self._table.fade()
             if not self._net.config.evaluation.interval:
                 self._net.saver.restart_average()

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from forge.blade.lib import tables
+from forge.core import live
 from forge.core.errors import ForgeError, InputError
 from forge.ethyr.torch.device import one_thread
-from forge.ethyr.torch.save import live
 from forge.ethyr.workers import CapacityError, WorkerLostError, Workers
 from forge.trinity.acting import visitors
 from forge.trinity.acting.opponents import Pool, freeze, freezes_after
@@ -184,6 +184,8 @@ class Native:
     def _start(self, workers: Workers) -> None:
         tick, saved = self.pantheon.tick, self._record
         amended = self._amendment.messages(self.pantheon.follow_config(self._amendment.given))
+        if not tick:
+            self.pantheon.net.drop_inherited_traits(self._amendment.changed)
         given = identity.take_fingerprints(self.config, workers)
         if saved.visitors:
             workers.call(Sword.set_visitors, list(saved.visitors.values()))

@@ -113,6 +113,14 @@ def test_members_keep_their_own_rates_under_the_same_algorithm(source, tmp_path)
     assert saved(tuned)["companions"]["lr"].min() == 0.25
 
 
+@pytest.mark.parametrize("name", ["optim.lr", "pbt.lr_start"])
+def test_a_new_rate_overrules_inherited_ones_before_the_first_update(source, tmp_path, name):
+    tuned, faster = start(tmp_path / "pbt", source, 1, algo="pbt"), {name: 0.5}
+    at_once = start(tmp_path / "at-once", tuned, 1, settings=faster)
+    later = resume(start(tmp_path / "later", tuned), env=Noise, updates=1, settings=faster)
+    assert [saved(run)["companions"]["lr"].min() for run in (at_once, later)] == [0.25, 0.25]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["inline", "process"])
 def test_it_resumes_exactly_without_its_source(source, tmp_path, backend):

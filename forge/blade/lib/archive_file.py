@@ -10,6 +10,7 @@ import numpy as np
 from forge.blade.env import Columns
 from forge.blade.lib.run_files import ARCHIVE
 from forge.blade.lib.segments import opened, stamp
+from forge.core import live
 from forge.core.files import publish
 
 OWN_COLUMNS = ("cell", "fitness", "times", "update")
@@ -44,6 +45,8 @@ def write(run: Path, archive: StoredArchive) -> None:
 
 def read(run: Path) -> StoredArchive | None:
     """`None` if the run has no elites."""
+    if present := live.contents_of(run / ARCHIVE):
+        return StoredArchive(**present)
     try:
         with opened(run / ARCHIVE, "`forge resume` writes it anew.") as file:
             groups = (file[name] for name in StoredArchive._fields)

@@ -15,6 +15,7 @@ from forge.blade.lib import narrow, tables
 from forge.blade.lib.board import Board
 from forge.blade.lib.narrow import NarrowTable
 from forge.blade.lib.segments import Log
+from forge.core import live
 from forge.core.errors import InputError
 from forge.core.files import PathLike, make_folder
 
@@ -73,21 +74,24 @@ class _Pending:
         self.league: list[Columns] = []
         self.best: Columns = {}
 
-    def flush(self, living: Columns | None = None) -> None:
-        if not self.rows:
-            return
-        rows = self.rows
-        updates = [{name: np.asarray(value)[None] for name, value in row.items()} for row in rows]
-        lives, types = narrow.join(self.lives)
+    def _tables(self, lives: Columns) -> dict[str, Columns]:
+        updates = [{k: np.asarray(value)[None] for k, value in row.items()} for row in self.rows]
         parts = {
             "lives": lives,
             "updates": tables.concatenate(updates),
             "lineage": tables.concatenate(self.lineage, tables.join_constants),
-            "living": living or {},
         }
         parts |= {"league": tables.concatenate(self.league)} if self.league else {}
-        parts |= {"best": self.best} if self.best else {}
-        self.log.append(parts, types)
+        return parts | ({"best": self.best} if self.best else {})
+
+    def unwritten(self) -> dict[str, Columns]:
+        return self._tables(narrow.join(self.lives).widened())
+
+    def flush(self, living: Columns | None = None) -> None:
+        if not self.rows:
+            return
+        rows, (lives, types) = self.rows, narrow.join(self.lives)
+        self.log.append(self._tables(lives) | {"living": living or {}}, types)
         self.discard()
         self.board = self.board or Board(
             self.run, rows[0]["update"] if rows[0]["update"] > 1 else 0
@@ -200,6 +204,10 @@ class Quill:
         self._flushed_at = time.monotonic()
 
     close = flush
+
+    def live_log(self) -> dict[Path, live.Source]:
+        """For `live.serving`: the tables that have yet to be written."""
+        return {self._pending.log.folder: self._pending.unwritten} if self._pending else {}
 
     def flush_after(self, seconds: float) -> None:
         """Write now, if the last write was that long ago."""

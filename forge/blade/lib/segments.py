@@ -14,6 +14,7 @@ import numpy as np
 from forge.blade.env import CAUSES, RULES_VERSION, Columns
 from forge.blade.lib.chunks import write_column
 from forge.blade.lib.tables import concatenate, length
+from forge.core import live
 from forge.core.errors import DamagedFileError, InputError, check_version
 from forge.core.extent import parse
 from forge.core.files import publish, read_text, remove
@@ -68,8 +69,15 @@ class Log:
                 wanted = segments[-1:] if last_only else segments
                 rows = _read(wanted, table, columns)
                 if self.segments()[: len(segments)] == segments:
-                    return rows
+                    return rows if last_only else self._with_unwritten(rows, table, columns)
         raise InputError(f"The log in {self.folder} keeps changing or vanishing as it is read.")
+
+    def _with_unwritten(self, rows: Columns, table: str, columns: Sequence[str] | None) -> Columns:
+        """A run's own callbacks also see the rows that its trainer has yet to write."""
+        if not length(more := (live.contents_of(self.folder) or {}).get(table, {})):
+            return rows
+        wanted = [name for name in more if columns is None or name in (*columns, "update")]
+        return concatenate([rows, {name: more[name] for name in wanted}])
 
     def append(self, tables: Mapping[str, Columns], life_types: _Types | None = None) -> None:
         """`life_types` are the real types of the lives' columns that have been narrowed."""

@@ -14,6 +14,11 @@ CHANGEABLE = (*TRAITS.values(), "algo.value_weight", "algo.clip", "algo.gae_lamb
 S = TypeVar("S", bound=Section)
 
 
+def settings_of(trait: str) -> set[str]:
+    """The settings that say which values of a trait the members start with."""
+    return {TRAITS[trait], f"pbt.{trait}_start"}
+
+
 class Hyperparameters:
     """The config's values, with their schedules and the changes that were made since."""
 

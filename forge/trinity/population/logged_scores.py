@@ -37,3 +37,11 @@ def replay(run: Path, ids: np.ndarray, update: int, smoothing: float) -> MemberS
         everyone.table[holders] = present.table
         seat(rows[~asked])
     return MemberScores(everyone.table[ids])
+
+
+def was_warming_up(run: Path, update: int) -> bool:
+    """Whether some world ended its first life only after `update`."""
+    lives = Log(run).read("lives", ["world"])
+    if "world" not in lives:
+        return False
+    return not np.isin(lives["world"], lives["world"][lives["update"] <= update]).all()

@@ -1,6 +1,6 @@
 """Model: the population's tensor, with its optimiser and its Saver."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from forge.trinity.config import Config
 from forge.trinity.population import fit, logged_scores
 from forge.trinity.population.ancestry import Ancestry
 from forge.trinity.population.given_weights import start_of
-from forge.trinity.population.hyperparameters import Hyperparameters
+from forge.trinity.population.hyperparameters import Hyperparameters, settings_of
 from forge.trinity.population.member_scores import MemberScores
 from forge.trinity.population.rows import sources
 from forge.trinity.population.saved_policy import (
@@ -254,6 +254,12 @@ class Model:
         """Have every member follow the config again."""
         members = np.flatnonzero(~np.isnan(list(self.traits.values())).all(0))
         self.breed(members, members, traits=dict.fromkeys(self.traits, np.nan))
+
+    def drop_inherited_traits(self, changed: Collection[str]) -> None:
+        """Before the first update, settings that have `changed` overrule the source run's."""
+        for trait, values in self.traits.items():
+            if not settings_of(trait).isdisjoint(changed):
+                values[:] = np.nan
 
     def checkpoint(self, reward: float) -> bool:
         """End an update that scored `reward`, and write. Returns whether it was rolled back."""

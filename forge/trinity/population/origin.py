@@ -16,7 +16,7 @@ from forge.core.files import PathLike
 from forge.trinity import algorithms
 from forge.trinity.config import Config
 from forge.trinity.population import elites, saved_policy
-from forge.trinity.population.hyperparameters import TRAITS
+from forge.trinity.population.hyperparameters import TRAITS, settings_of
 from forge.trinity.population.saved_policy import Inheritance
 from forge.trinity.population.standing import CENTRE, Standing
 from forge.trinity.recipes import load_config
@@ -115,7 +115,7 @@ class Origin:
         if resume.differ("algo.name", before["algo.name"], now["algo.name"]):
             return {}
         own = self._snapshot.get("companions", {})
-        kept = (name for name, setting in TRAITS.items() if before[setting] == now[setting])
+        kept = (name for name in TRAITS if all(before[k] == now[k] for k in settings_of(name)))
         scheduled = config.schedule.curves()
         return {name: own[name] for name in kept if name in own and TRAITS[name] not in scheduled}
 

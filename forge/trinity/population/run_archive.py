@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from forge.blade.lib import archive_file, run_files
+from forge.core import live
 from forge.core.compare import same
 from forge.core.errors import InputError
 from forge.core.files import remove
@@ -82,12 +83,23 @@ class RunArchive(Archive):
 
     def write_table(self, run: Path) -> None:
         """A copy for readers. The checkpoint is the record."""
-        if not len(filled := self.filled):
-            return remove(run / run_files.ARCHIVE)
+        if len(self.filled):
+            archive_file.write(run, self._table())
+        else:
+            remove(run / run_files.ARCHIVE)
+
+    def live_table(self, run: Path) -> dict[Path, live.Source]:
+        """For `live.serving`."""
+        return {
+            run / run_files.ARCHIVE: lambda: self._table()._asdict() if len(self.filled) else None
+        }
+
+    def _table(self) -> archive_file.StoredArchive:
+        filled = self.filled
         measures = dict(zip(self.settings.measures, self.measures[filled].T, strict=True))
         elites = {"cell": filled, **measures, "fitness": self.fitness[filled]}
         elites |= {"times": self.times[filled], "update": self.updates[filled]}
-        archive_file.write(run, archive_file.StoredArchive(elites, self._geometry()))
+        return archive_file.StoredArchive(elites, self._geometry())
 
     def _geometry(self) -> dict[str, np.ndarray]:
         own = "shape" if isinstance(self.cells, Grid) else "centroids"

@@ -49,6 +49,10 @@ class Amendment(NamedTuple):
                 )
         return cls(given, before)
 
+    @property
+    def changed(self) -> list[str]:
+        return [k for k, value in self.given.items() if not same(self.before.get(k), value)]
+
     def messages(self, overruled: Mapping[str, Any]) -> list[str]:
         """`overruled` are the values that callbacks had set."""
         before = {**self.before, **overruled}

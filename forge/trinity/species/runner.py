@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from forge.blade.adapters.lifecycle import closed_on_failure
+from forge.core import live
 from forge.core.errors import InputError
-from forge.ethyr.torch.save import live
 from forge.ethyr.workers import Workers
 from forge.trinity.config import Config
 from forge.trinity.population.origin import Origin

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from forge.core import live
 from forge.core.errors import DamagedFileError, InputError, check_version
 from forge.core.files import publish
-from forge.ethyr.torch.save import live, migrations
+from forge.ethyr.torch.save import migrations
 
 FORMAT_VERSION = 2
 

@@ -1,4 +1,4 @@
-"""Checkpoints that are read from memory, so that a run's own callbacks see its present weights.
+"""A run's files, read from memory, so that its own callbacks see the run as it is now.
 
 Writing the files instead would store a moment at which some callbacks have run and others have
 not, and a resume from that would not be exact.
@@ -14,7 +14,7 @@ from typing import Any
 Source = Callable[[], Mapping[str, Any] | None]
 """Gives what a file would hold if it were written now, or `None` if it would not be written."""
 
-_sources: ContextVar[Mapping[Path, Source] | None] = ContextVar("live checkpoints", default=None)
+_sources: ContextVar[Mapping[Path, Source] | None] = ContextVar("live files", default=None)
 
 
 @contextlib.contextmanager
