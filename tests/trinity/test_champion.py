@@ -89,6 +89,18 @@ def test_a_copied_checkpoint_knows_its_champion(run, tmp_path, file):
     assert new.provenance[0]["start"]["members"] == [2, 3]
 
 
+@pytest.mark.parametrize("members", [4, 8])
+def test_a_new_run_keeps_its_sources_champion_until_its_members_play(run, tmp_path, members):
+    new = forge.train(start=run, run=tmp_path, members=members, updates=0, **OWN)
+    assert exported_lever(new) == 3
+
+
+def test_the_best_from_before_a_strategy_took_over_gives_its_fittest_member(tmp_path):
+    run = train(tmp_path, (0, 3, 3, 3))
+    run = forge.resume(run, algo="es", settings={"es.sigma": 1e4}, updates=3, **OWN)
+    assert forge.status(run)["best_update"] < 3 and exported_lever(run, best=True) == 3
+
+
 def test_a_run_of_an_earlier_release_is_ranked_by_its_log(run, tmp_path):
     old = shutil.copytree(run.path, tmp_path / "old")
     saved = torch.load(old / "models.pth", weights_only=True)

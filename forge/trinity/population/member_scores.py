@@ -56,6 +56,13 @@ class MemberScores:
         self.table[children] = self.table[parents]
         self.table[children, _PLAYED] *= exact
 
+    def start_from(self, table: np.ndarray) -> None:
+        """Take another run's order, until the members play here. Its untried children go last."""
+        self.table[:] = table
+        if self.played.any():
+            self.clear(~self.played)
+        self.outdate()
+
     def clear(self, members: np.ndarray | slice = slice(None)) -> None:
         self.table[members] = 0
 

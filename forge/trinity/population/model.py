@@ -133,6 +133,8 @@ class Model:
     def _inherit(self, inheritance: Inheritance) -> None:
         for name, values in inheritance.traits.items():
             self.traits[name][:] = values
+        if inheritance.scores is not None:
+            self.scores.start_from(inheritance.scores)
         if self.opt and inheritance.optimiser:
             self.opt.load_state_dict({"kind": "inherited", "state": inheritance.optimiser})
 

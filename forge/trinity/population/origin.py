@@ -97,7 +97,10 @@ class Origin:
         }
         own = {} if outsider else self._traits(config)
         traits = {name: values[members].numpy() for name, values in own.items()}
-        inheritance = Inheritance({k: v[members] for k, v in state.items()}, traits, record)
+        scores = None if outsider else self._snapshot.get("companions", {}).get("scores")
+        scores = None if scores is None else scores[members].numpy()
+        optimiser = {name: values[members] for name, values in state.items()}
+        inheritance = Inheritance(optimiser, traits, scores, record)
         return config.starting_from(
             saved._replace(
                 weights=saved.weights[members],

@@ -24,6 +24,7 @@ class Inheritance(NamedTuple):
 
     optimiser: dict[str, torch.Tensor]  # Its state; empty if it starts anew
     traits: dict[str, np.ndarray]
+    scores: np.ndarray | None  # A table of `MemberScores`. An earlier release saved none.
     record: dict[str, Any]  # For the provenance
 
 
