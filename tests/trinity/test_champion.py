@@ -91,7 +91,8 @@ def test_a_copied_checkpoint_knows_its_champion(run, tmp_path, file):
 
 @pytest.mark.parametrize("members", [4, 8])
 def test_a_new_run_keeps_its_sources_champion_until_its_members_play(run, tmp_path, members):
-    new = forge.train(start=run, run=tmp_path, members=members, updates=0, **OWN)
+    options = {"members": members, "settings": {"run.worlds": 8}} | OWN
+    new = forge.train(start=run, run=tmp_path, updates=0, **options)
     assert exported_lever(new) == 3
 
 

@@ -283,6 +283,11 @@ def test_optimise_and_an_evaluator_name_them_too(tmp_path, caplog):
     assert named == ["run.worlds", "optim.lr", "run.updates", "ga.sigma"]
 
 
+def test_one_agent_has_no_teams_to_assign(tmp_path, caplog):
+    train(tmp_path, tiny(), {"env.assign": "team"}, updates=1)
+    assert [line.split()[0] for line in caplog.messages] == ["env.assign"]
+
+
 def test_a_callback_cannot_set_what_nothing_reads(tmp_path):
     config = tiny({"algo.name": "ga", "ga.selection": "tournament"})
     with pytest.raises(InputError, match="ga.parents would do nothing, as ga.selection is"):

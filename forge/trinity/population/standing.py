@@ -46,6 +46,8 @@ class Standing:
         self.teams = teams(file["about"].get("task", {}).get("agents", ())) if by_team else []
         """With `env.assign=team`, the members take these in turn."""
         self.kind: str = file["about"].get("champion") or _guessed_kind(config, self._alike)
+        if self.kind == CENTRE and not self._alike:  # They are from before the strategy took over.
+            self.kind = MEMBER
         self.outsider: Outsider | None = None
         if self.kind == ELITE:
             self.outsider = _best_elite(file)

@@ -64,7 +64,7 @@ def _function() -> Iterator[Use]:
     yield Needs(
         "run.worlds env.seats env.normalize_* evaluation.* network.embedding network.hidden "
         "network.compiled network.*critic network.greedy algo.horizon algo.episode_ticks "
-        "algo.greedy",
+        "algo.greedy checkpoint.smoothing",
         False,
         reason,
     )
@@ -82,6 +82,8 @@ def environment(config: Config, task: Task) -> Iterator[Use]:
         yield Needs(_TERRAIN, not world.maps, "the terrain comes from world.maps")
     on_gpu = is_gpu(torch.device(config.run.device.strip().lower()))
     yield Needs("world.on_device", on_gpu, "run.device is not a GPU")
+    shared = info.seats > 1 or len(task.agents) > 1 or env.species
+    yield Needs("env.assign", shared or env.assign == "own", f"{env.id} has only one agent")
     yield Needs("env.vector", _may_be_a_vector(env.id), f"{env.id} has no vector form to choose")
     yield Needs(
         "env.seats",
