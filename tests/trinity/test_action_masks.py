@@ -54,6 +54,10 @@ class ByMethod(OneWay):
         return self.flags().tolist()
 
 
+class ByProperty(OneWay):
+    action_masks = property(OneWay.flags)
+
+
 class ByKey(OneWay):
     def info(self):
         return {"legal_action_mask": self.flags()}
@@ -118,6 +122,7 @@ ENVS = {
     "async": batch(wrapped, kind=AsyncVectorEnv),
     "of the batch": batch(OneWay, wrap=OfTheBatch),
     "collected": batch(OneWay, wrap=Collected),
+    "property": ByProperty,
     "key": ByKey,
     "key of a batch": batch(ByKey, AutoresetMode.SAME_STEP),
     "parallel": Pair,

@@ -19,7 +19,9 @@ MaskMethod = Callable[..., Any]
 
 
 def mask_method(env: Any) -> MaskMethod | None:
-    return method if callable(method := attribute(env, METHOD)) else None
+    """An attribute or a property of that name is read anew at each call."""
+    found = attribute(env, METHOD)
+    return found if found is None or callable(found) else lambda: attribute(env, METHOD)
 
 
 def with_mask(info: Any, mask: Any) -> Any:
