@@ -64,7 +64,10 @@ class Native:
 
     def run(self, observer: Observer | None = None) -> None:
         """`observer` is given each update's row of the log."""
-        with self._hooks.ending(), self._prepare(), one_thread(), self._signals:
+        # A resume needs the worlds, which only the files hold, even if a callback starts it.
+        resuming = (self.config.LOAD or self.config.BEST) and not self.config.TEST
+        reading = live.serving(None if resuming else {})
+        with reading, self._hooks.ending(), self._prepare(), one_thread(), self._signals:
             for _ in self._updates(observer):
                 pass
         if self._signals.received and not self.config.TEST:
