@@ -223,7 +223,9 @@ def test_a_swords_reward_is_learned_from():
         def reward(self, env, step):
             return -np.ones_like(step.reward)
 
-    assert first_samples(Noise, sword=Grim).returns.max() < 0 < first_samples(Noise).returns.max()
+    raw = {"env.normalize_rewards": False}
+    grim, plain = (first_samples(Noise, sword=kind, **raw).returns for kind in (Grim, Sword))
+    assert grim.max() < 0 < plain.max()
 
 
 def test_evaluation_scores_the_first_episodes_to_begin_and_not_to_end(tmp_path):

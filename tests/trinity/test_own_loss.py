@@ -332,7 +332,7 @@ def test_every_column_of_the_log_is_kept_from_reports(tmp_path):
     settings = {"evaluation.interval": 1, "evaluation.ticks": 9, "run.staleness": 1}
     run = train_toy(tmp_path, Noise, 1, settings)
     columns = {name.removesuffix("_0").removesuffix("_1") for name in run.updates}
-    optional = {"member_scores", "scheduled_entropy", "scheduled_clip"}
+    optional = {"member_scores", "scheduled_entropy", "scheduled_clip", "score_is_lower_bound"}
     assert columns == set(LOG_COLUMNS) - optional
 
 

@@ -17,7 +17,7 @@ LOG_COLUMNS = (
     *("update", "agent_steps", "lives", "time", "seconds", "steps_per_second", "staleness"),
     *("score", "member_scores", "smoothed_score", "best_score", "rollback", "evaluation"),
     *("explained_variance", "grad_norm", "grad_clipped", "lr", "diversity", *STATISTICS),
-    *("scheduled_entropy", "scheduled_clip"),
+    *("scheduled_entropy", "scheduled_clip", "warm_up", "score_is_lower_bound"),
 )
 
 
