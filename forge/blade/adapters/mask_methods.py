@@ -9,7 +9,7 @@ from gymnasium.vector import SyncVectorEnv
 
 from forge.blade.adapters.lifecycle import Adapted
 from forge.blade.adapters.old_api import checked_reset, checked_step
-from forge.blade.adapters.wrappers import attribute, copies_have
+from forge.blade.adapters.wrappers import attribute, copies_have, layers
 from forge.blade.env import MASK
 from forge.core.errors import InputError, brief
 
@@ -20,8 +20,10 @@ MaskMethod = Callable[..., Any]
 
 def mask_method(env: Any) -> MaskMethod | None:
     """An attribute or a property of that name is read anew at each call."""
-    found = attribute(env, METHOD)
-    return found if found is None or callable(found) else lambda: attribute(env, METHOD)
+    if callable(found := attribute(env, METHOD)):
+        return found
+    declared = any(hasattr(type(layer), METHOD) for layer in layers(env))  # It may need a reset.
+    return (lambda: attribute(env, METHOD)) if declared or found is not None else None
 
 
 def with_mask(info: Any, mask: Any) -> Any:
