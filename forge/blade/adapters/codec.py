@@ -104,13 +104,13 @@ class Codec:
 
     def actions(self, actions: np.ndarray) -> Any:
         """`[n, parts]` of the common space, as a sequence of `n` of the agent's own."""
-        if not self._is_nested:
-            return self._action_leaves[()].read(actions)
         batch = self.batched_actions(actions)
-        return [row_of(batch, row) for row in range(len(actions))]
+        return [row_of(batch, row) for row in range(len(actions))] if self._is_nested else batch
 
     def batched_actions(self, actions: np.ndarray) -> Any:
         """The same as a vector environment takes them, with an array for each leaf."""
+        if not self._is_nested:
+            return self._action_leaves[()].read(actions)
         return nested(self._action, lambda path: self._action_leaves[path].read(actions))
 
 
