@@ -1,4 +1,4 @@
-"""Lifetime on Neural MMO v1.0's maps, which no run trains on, after a fixed time."""
+"""Lifetime on Neural MMO v1.0's maps, which no run trains on, after a fixed budget."""
 
 import argparse
 from collections.abc import Iterator
@@ -17,15 +17,15 @@ def lifetime(*args: object) -> float:
     return run_forge("eval", *args, *(["--maps", *MAPS] if MAPS else []))["score"]
 
 
-def trained(recipe: str, seconds: float, workers: int, seed: int) -> dict[str, Any]:
+def trained(recipe: str, limit: str, workers: int, seed: int) -> dict[str, Any]:
     """The run's status, with the `lifetime` of its latest weights."""
     with scratch() as folder:
-        flags = "--seconds", seconds, "--workers", workers, "--seed", seed, "--no-progress"
+        flags = limit, "--workers", workers, "--seed", seed, "--no-progress"
         return run_forge("train", recipe, "--run", folder, *flags) | {"lifetime": lifetime(folder)}
 
 
 def one_minute() -> Iterator[Row]:
-    runs = [trained("forage", 60, 2, seed) for seed in range(3)]
+    runs = [trained("forage", "--seconds=60", 2, seed) for seed in range(3)]
     scores, steps = [run["lifetime"] for run in runs], median(run["agent_steps"] for run in runs)
     result = f"Lifetime {spread(scores, '.1f')} on {WHERE}, after {steps / 1e6:.0f} million steps"
     met = median(scores) >= PUBLISHED if MAPS else None  # That figure is for v1.0's maps.
@@ -33,7 +33,7 @@ def one_minute() -> Iterator[Row]:
 
 
 def ten_minutes() -> Iterator[Row]:
-    run, forager = trained("forage", 600, 2, 0), lifetime("scripted:forager")
+    run, forager = trained("forage", "--seconds=600", 2, 0), lifetime("scripted:forager")
     result = f"Lifetime {run['lifetime']:.1f}, after {run['agent_steps'] / 1e6:.0f} million steps"
     target = f"{forager:.1f}, the scripted forager's"
     yield Row("The same for 10 minutes", result, target, run["lifetime"] > forager)
@@ -43,15 +43,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipes", nargs="+", metavar="RECIPE", help="Or a TOML file.")
     parser.add_argument("--seconds", default=100)
+    parser.add_argument("--steps", type=float, help="A budget in place of --seconds.")
     parser.add_argument("--workers", default=1)
     parser.add_argument("--seeds", nargs="+", default=[0])
     parser.add_argument("--scripts", action="store_true", help="Score the scripted agents too.")
     args = parser.parse_args()
     print(f"{describe_machine()}; {WHERE}")
+    limit = f"--steps={args.steps:.0f}" if args.steps else f"--seconds={args.seconds}"
     for recipe in args.recipes:
         scores = []
         for seed in args.seeds:
-            run = trained(recipe, args.seconds, args.workers, seed)
+            run = trained(recipe, limit, args.workers, seed)
             scores.append(run["lifetime"])
             cost = f"{run['train_cpu_seconds']:.0f} CPU-seconds, {run['agent_steps']:,} agent-steps"
             print(f"{recipe}, seed {seed}, {cost}: {scores[-1]:.1f}", flush=True)
