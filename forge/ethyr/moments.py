@@ -1,4 +1,4 @@
-"""Running means and variances, which stay exact for numbers of any size.
+"""Running means and variances, which stay precise for numbers far from 0 or very close to it.
 
 An array of *moments* is `[..., 3, columns]`: each column's count, mean and variance. Sums of
 squares would be simpler to add up, but they lose a spread of 10 around 1.7e9 to rounding.

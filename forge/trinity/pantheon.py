@@ -228,7 +228,7 @@ class Pantheon:
         if has_settled and self.elite_archive and not self.net.task.info.episodic:
             self.elite_archive.outdate()  # The elites so far played in emptier worlds.
         if has_settled and self.curriculum.changes:
-            forget_rewards(self.net.moments)  # Only from now on are all of the new lesson.
+            forget_rewards(self.net.moments)  # They mixed the old lesson with the new.
         # A strategy's members all hold its centre, and it was samples that played.
         if steps is not None and self.net.saver.about.get("champion") != CENTRE:
             old = outdated(infos, len(steps))

@@ -27,8 +27,6 @@ class PeriodicEvaluation:
         self._net, self._rules = net, net.config.evaluation
         self.clocks = np.zeros(2)
         """The wall-clock and CPU seconds that its games have taken."""
-        self.unfinished = 0
-        """The lives that outlasted the latest game. They were scored as they stood."""
         # In episodes members have fixed seats, and each must have one.
         seated = math.ceil(net.config.NPOP / net.task.seats) if net.task.info.episodic else 0
         run = {"worlds": max(self._rules.worlds, seated)}
@@ -57,14 +55,13 @@ class PeriodicEvaluation:
         return early or update % self._rules.interval == 0
 
     def score(self) -> float:
-        """Of the members together, with their present weights."""
+        """The members' mean score, in which lives that outlast the game count as they stand."""
         started = time.perf_counter(), time.process_time()
         player = self._loaded_player()
         each_side = self._task.info.turn_based  # Who moves first matters.
         tally = score_against(
             self._task, player, self._opponents, self._rules.ticks, self._in_turn, each_side
         )
-        self.unfinished = int(tally[cohorts.UNFINISHED])
         self.clocks += np.subtract((time.perf_counter(), time.process_time()), started)
         return float(cohorts.mean(tally))
 
