@@ -80,6 +80,12 @@ class RewardNormaliser:
         outcome = np.ascontiguousarray(rewards, float), np.ascontiguousarray(terminated, bool)
         gather_step(slots, members, *outcome, self.ages[first:], self.known, self.sums)
 
+    def settle(self, discount: float | np.ndarray) -> None:
+        """Work out `scaling` from the moments alone, for steps that were stored earlier."""
+        rows, flags = np.zeros(0, np.int64), np.zeros((0, 1), bool)
+        discounts = np.full(len(self.known), discount, float)
+        self.standardise(rows, rows, np.zeros(0), flags[:, 0], flags, discounts)
+
     def standardise(
         self,
         cells: np.ndarray,

@@ -21,6 +21,7 @@ from forge.ethyr.torch.save import blocks
 from forge.ethyr.torch.server.gradients import Gradients, edited, from_worker
 from forge.trinity.acting import loop
 from forge.trinity.acting.collector import Collector, State
+from forge.trinity.acting.learner_steps import Plan
 from forge.trinity.acting.matches import Matchups
 from forge.trinity.acting.opponents import Opponents, Pool
 from forge.trinity.acting.summary import Summary, checked_report
@@ -141,6 +142,13 @@ class Sword:
             self.load(members)
         self.collector.collect(learning)
 
+    def replay(
+        self, members: Members, learning: LearningSettings, plans: Mapping[int, Plan]
+    ) -> None:
+        """In place of `collect`: prepare some members' optimiser steps on their replay memory."""
+        self.load(members)
+        self.collector.begin_replay(learning, plans)
+
     @stock
     def learn(self, weights: torch.Tensor) -> Report:
         self.recvUpdate(weights)
@@ -164,11 +172,13 @@ class Sword:
         members: Members,
         perturbation: Spread | None = None,
         seeds: np.ndarray | None = None,
+        learning: LearningSettings | None = None,
     ) -> Report:
         """Play for fitness alone: `algo.episodes` in each world, or rollouts where it has none.
 
         The report's `earned` is each member's sum of rewards. With a `perturbation`, the weights
         are the one row that the members are spread around. `seeds` is `[episodes, all worlds]`.
+        With `learning`, the steps are also stored in the learners' replay memory.
         """
         if perturbation:
             members = members.with_weights(perturbation.around(members.weights))
@@ -177,7 +187,7 @@ class Sword:
             self.network_player.policy.load(members.weights, copy=False)
         else:
             self.load(members)
-        earned = self.collector.compete(seeds, own_reward=type(self).reward is not Sword.reward)
+        earned = self.collector.compete(seeds, type(self).reward is not Sword.reward, learning)
         lives, info = self.collector.take_update()
         info |= {"earned": earned, "moments": self.network_player.gathered_moments()}
         return Report({}, lives, info)

@@ -65,6 +65,8 @@ def replayed(result):
     """Its target has followed the network, and its memory is in the checkpoint."""
     before, after = (result.state("learner.target", update) for update in (0, STOP))
     moved = len(before) != len(after) or not all(map(torch.equal, before, after))
+    if result.has("cem-rl") or (result.has("td3") and result.has("learning-elites")):
+        moved = not after and len(result.logged("actor_loss"))  # No member has targets of its own.
     return moved and "added" in str(result.last["extra"]["runner"]["workers"])
 
 
@@ -140,6 +142,14 @@ SEARCHES = [
         "own-search", lambda r: r.logged("generations").max() >= 3, algo=own_code.FollowTheFittest
     ),
 ]
+CEM_RL = Feature(
+    "cem-rl",
+    lambda r: r.moved() and has_one_centre(r) and replayed(r),
+    SHORT_WARM_UP,
+    {"algo": "cem-rl"},
+    axes=("algorithm", "learner", "critic"),
+    needs=("box-actions",),
+)
 
 # Environments, and their actions.
 
@@ -239,7 +249,7 @@ def kept_the_frozen_layer(result):
 def own_memory(trial):
     """`network.recurrent` is for the default network. Any other has a memory of its own."""
     own = any(isinstance(feature.network, type) for feature in trial.features)
-    own |= trial.has("pqn", *OFF_POLICY)
+    own |= trial.has("pqn", "cem-rl", *OFF_POLICY)
     return own_code.WithMemory if own else None
 
 
@@ -456,11 +466,12 @@ REFUSALS = [
         "It takes the maximum over one finite set of actions.",
     ),
     Refusal(
-        ["td3"],
-        ["own-loss", "bonus", "loss-state", "member-state", "loss-settings", "traits"],
+        ["td3", "cem-rl"],
+        ["own-loss", "bonus", "loss-state", "member-state", "loss-settings"],
         "follows no loss",
         "It has two losses, so one of your own could not say which it replaces.",
     ),
+    Refusal(["td3"], ["traits"], "follows no loss", "The trait here is a setting of a loss."),
     Refusal(["masks"], ["box-actions"], "mask", "A range of numbers has no choices to rule out."),
     Refusal(
         ["central-critic"],
@@ -517,7 +528,7 @@ REFUSALS = [
     ),
     Refusal(
         ["staleness"],
-        [*GRADIENT_FREE, *HOLDERS],
+        [*GRADIENT_FREE, "cem-rl", *HOLDERS],
         "run.staleness",
         "They compare or replace members after each update, which needs every worker's result.",
     ),
@@ -529,5 +540,5 @@ REFUSALS = [
     ),
 ]
 
-FEATURES = [*LEARNERS, *ALGORITHMS, *SEARCHES, *ENVIRONMENTS, *NETWORKS, *STEERING]
+FEATURES = [*LEARNERS, *ALGORITHMS, *SEARCHES, CEM_RL, *ENVIRONMENTS, *NETWORKS, *STEERING]
 TABLE = Table(FEATURES, REFUSALS)

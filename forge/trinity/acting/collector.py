@@ -21,6 +21,7 @@ from forge.ethyr.torch.rl.rollout import Decision
 from forge.ethyr.torch.rl.steps import LearningSettings
 from forge.trinity.acting import common_seeds, loop
 from forge.trinity.acting.experience import Experience
+from forge.trinity.acting.learner_steps import LearnerSteps, Plan
 from forge.trinity.acting.opponents import Opponents
 from forge.trinity.acting.others import empty_side, other_sides
 from forge.trinity.acting.players import BasePlayer, NetworkPlayer
@@ -65,7 +66,7 @@ class Collector:
         self._worlds, self._device, self._rng = sword.worlds, sword.device, sword.rng
         self._name = name = self._config.env.species
         self._sharing: Sharing = self._config.code.sharing or Sharing([name], hosts=[name])
-        self.rollout_is_played = False
+        self.rollout_is_played = self._only_replays = False
         with closed_on_failure():
             self.envs = self._make_envs()
         self._closers = [weakref.finalize(self, close, env) for env in self.envs]
@@ -153,14 +154,17 @@ class Collector:
         if learning is not None:
             self.experience.finish(self._side.batches, learning, self._rng)
 
-    def compete(self, seeds: np.ndarray | None, own_reward: bool) -> np.ndarray:
+    def compete(
+        self, seeds: np.ndarray | None, own_reward: bool, learning: LearningSettings | None = None
+    ) -> np.ndarray:
         """Play `algo.episodes` in each world, and return each member's sum of rewards.
 
         Args:
             seeds: `[episodes, all worlds]`, or `None` if each world draws its own.
             own_reward: Whether the user has overridden `Sword.reward`.
+            learning: If it is given, the members' learners `remember` what they play.
         """
-        algo, info = self._config.algo, self._task.info
+        algo, info, self._only_replays = self._config.algo, self._task.info, False
         # If the score is lifetime, the world's rewards may be unrelated to it, so count deaths.
         counts_deaths = info.scoring.counts_steps and not (own_reward or info.rules)
 
@@ -170,19 +174,38 @@ class Collector:
             return self._sword.reward(env, shaped(self._config.shaping, env, step))
 
         self.player.greedy, earnings = algo.greedy, self._earnings(self.player, reward)
-        earnings.counts_deaths = counts_deaths
+        earnings.counts_deaths, earnings.gathers_moments = counts_deaths, not learning
+        observers = [earnings, self.experience] if learning else [earnings]
         if info.compiled and info.episodic:  # Then a kernel may play the members in any order.
             self.player.streams = self._rng.integers(2**64, size=self._config.NPOP, dtype=np.uint64)
         for own_seeds in [None] * algo.episodes if seeds is None else seeds:
             with common_seeds.for_others(self._sharing.sides, self._name, own_seeds):
                 loop.begin_round(list(self._sharing.sides.values()), algo.episode_ticks, own_seeds)
-                self.play(algo.episode_ticks if info.episodic else algo.horizon, [earnings])
+                if learning:
+                    self.experience.begin()
+                self.play(algo.episode_ticks if info.episodic else algo.horizon, observers)
+            if learning:
+                self.experience.finish(self._side.batches, learning, self._rng)
+                self.learner_steps.remember()
         self.player.greedy, self.player.streams = False, None
         if self._first_episodes:
             self._first_episodes.settle()
         for episodes in filter(None, map(episodes_of, self.envs)):
             episodes.end_round()
         return earnings.earned
+
+    @property
+    def learner_steps(self) -> LearnerSteps:
+        assert isinstance(self.experience.steps, LearnerSteps)
+        return self.experience.steps
+
+    def begin_replay(self, learning: LearningSettings, plans: Mapping[int, Plan]) -> None:
+        """Prepare optimiser steps on what has been remembered, with no new rollout."""
+        if self._task.scales_rewards:
+            self.player.normaliser.rewards.settle(learning.discount)
+        self.learner_steps.prepare(learning, self._rng)
+        self.learner_steps.begin_replay(plans)
+        self._only_replays = True
 
     def take_tally(self) -> tuple[Columns, dict[str, Any]]:
         """Return the lives that ended since the last call, and counts of agent-steps and births."""
@@ -191,6 +214,8 @@ class Collector:
 
     def take_update(self) -> tuple[Columns, dict[str, Any]]:
         """Like `take_tally`, plus what the server needs to know about unfinished lives."""
+        if self._only_replays:
+            return {}, {}
         lives, info = self.take_tally()
         if self._ages:
             info |= self._ages.report(lives, self.living())

@@ -39,7 +39,9 @@ class Experience(Observer):
     def __init__(self, player: NetworkPlayer, slots: int, reward: Reward) -> None:
         self._player, self._reward, config = player, reward, player.spec.config
         sequence = config.algo.sequence if player.memory else 1
-        self._horizon, self._slots = config.algo.horizon, slots
+        whole_episodes = player.spec.shares_critics and player.spec.info.episodic
+        self._horizon = config.algo.episode_ticks if whole_episodes else config.algo.horizon
+        self._slots = slots
         self._outcomes = player.spec.learns_in_torch
         self._last_steps: dict[int, Step] = {}
         ticks = self._horizon + self._carried_ticks

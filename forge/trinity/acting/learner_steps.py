@@ -4,7 +4,8 @@ import contextlib
 import copy
 import itertools
 import math
-from collections.abc import Iterator, Mapping, MutableMapping
+import operator
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, cast
 
 import numpy as np
@@ -37,6 +38,9 @@ LOG_COLUMNS = (
     *("scheduled_entropy", "scheduled_clip", "warm_up", "score_is_lower_bound"),
 )
 _STATISTICS = [STATISTIC + name for name in STATISTICS]
+
+Plan = Callable[[Any], Iterator[Any]]
+"""Given a member's learner, it yields a loss for each optimiser step, as `Learner.learn` does."""
 
 
 class LearnerSteps:
@@ -75,19 +79,38 @@ class LearnerSteps:
         self._shuffles: dict[tuple[int, int, int], Minibatches] = {}
         self._steps_left, self._has_reported = self._learning.steps, False
         self.rollouts = list(self._rollouts(samples))
-        self._running = {own.member: (own._context, self._steps_of(own)) for own in self.rollouts}
+        self._running = {}
+        for rollout in self.rollouts:
+            self._start(rollout._context, operator.methodcaller("learn", rollout))
 
-    def _steps_of(self, rollout: Minibatch) -> Iterator[Any]:
-        learner = self._learners[rollout.member].learner
-        if not isinstance(steps := learner.learn(rollout), Iterator):
+    def remember(self) -> None:
+        """After `begin`: give each learner its rollout to store, and take no step."""
+        with self._seeded:
+            for rollout in self.rollouts:
+                cast(Any, self._learners[rollout.member].learner).remember(rollout)
+        self._running = {}
+        self._reports.take()  # No checkpoint holds what a bonus has logged.
+
+    def begin_replay(self, plans: Mapping[int, Plan]) -> None:
+        """In place of `begin`: these members take the steps of their plans, with no rollout."""
+        self.begin(None)
+        for member, plan in plans.items():
+            self._start(self._context(member), plan)
+
+    def _start(self, context: Context, plan: Plan) -> None:
+        self._running[context.network.member] = context, self._steps_of(context, plan)
+
+    def _steps_of(self, context: Context, plan: Plan) -> Iterator[Any]:
+        learner = self._learners[context.network.member].learner
+        if not isinstance(steps := plan(learner), Iterator):
             raise InputError(
                 f"{type(learner).__name__}.learn must `yield` a loss for each optimiser step, "
                 f"but it returned {described(steps)}."
             )
         for step in steps:
-            rollout._context.unyielded -= isinstance(step, Step)
+            context.unyielded -= isinstance(step, Step)
             yield step_of(step)
-        if rollout._context.unyielded > 0:
+        if context.unyielded > 0:
             raise InputError(
                 f"{type(learner).__name__}.learn called self.minimise(...) and did not yield the "
                 "result, so that step was never taken. Write `yield self.minimise(...)`."

@@ -68,13 +68,15 @@ class Earnings(Observer):
     detail, sees_each_tick = Detail.ACTIONS, False
     counts_deaths = False
     """Whether `reward` is -1 for the end of a life, in place of the environment's reward."""
+    gathers_moments = True
+    """False if another observer updates the normaliser."""
 
     def __init__(self, player: NetworkPlayer, reward: Reward) -> None:
         self._player, self._reward = player, reward
         self.earned = np.zeros(len(player.numbers))
 
     def after_decisions(self, turn: Turn) -> None:
-        if choice := turn.choices.get(self._player):
+        if self.gathers_moments and (choice := turn.choices.get(self._player)):
             self._player.normaliser.gather(choice.observations, choice.rows)
 
     def after_step(self, turn: Turn) -> None:

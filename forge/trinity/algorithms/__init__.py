@@ -5,6 +5,7 @@ from forge.core.imports import name_of
 from forge.core.signatures import check_method
 from forge.trinity.algorithms.ars import AugmentedRandomSearch
 from forge.trinity.algorithms.base import Algorithm
+from forge.trinity.algorithms.cem_rl import CEMRL
 from forge.trinity.algorithms.cma_mae import CMAMAE
 from forge.trinity.algorithms.cmaes import CMAES
 from forge.trinity.algorithms.es import EvolutionStrategy
@@ -51,6 +52,7 @@ _BUILT_IN: dict[str, type[Algorithm]] = {
     "cma-mae": CMAMAE,
     "novelty": NoveltySearch,
     "nsga2": NSGA2,
+    "cem-rl": CEMRL,
 }
 ALGORITHM_SECTIONS.update(
     {own.Settings.section: own.Settings for own in _BUILT_IN.values() if hasattr(own, "Settings")}

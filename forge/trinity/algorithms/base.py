@@ -152,13 +152,19 @@ class Algorithm(ABC):
         self.reseat()
         members = self.net.members_with(weights)
         seeds = common_seeds.of_generation(self.net.task, self._generation_began())
-        reports = self.workers.call(Sword.compete, members, perturbation, seeds)
+        reports = self.workers.call(
+            Sword.compete, members, perturbation, seeds, self._remembering()
+        )
         earned, steps = (np.sum([r.info[name] for r in reports], 0) for name in ("earned", "steps"))
         lives = tables.concatenate([report.lives for report in reports])
         for report in reports:  # A search mixes rows, so they must share one normaliser.
             report.info["moments"] = pooled(report.info["moments"])
         earned = earned - self.config.algo.alive_bonus * steps
         return self.net.task.info.scoring.fitness(earned, steps, lives), reports
+
+    def _remembering(self) -> LearningSettings | None:
+        """The learner's settings, if it stores the steps of `compete`."""
+        return None
 
     def _generation_began(self) -> int:
         """The update whose common seeds apply."""

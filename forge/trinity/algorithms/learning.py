@@ -39,12 +39,11 @@ class Learning(Algorithm):
             self.pantheon.step_without_copy(self.next_reports())
             return
         self.collect(learning := learning_settings(self.net.task, self.net.ancestry.setting))
-        at_once = self._take_steps_at_once()
         if learning.steps is None:
-            self.pantheon.step_without_copy(self._step_until_all_have_finished())
+            self.pantheon.step_without_copy(self.take_all_steps())
             return
         # Here the last step is known, so its gradients can travel with the update's lives.
-        if not at_once:
+        if not self._take_steps_at_once():
             for _ in range(learning.steps - 1):
                 self.net.stepOpt(self.minibatch_gradients())
         self.pantheon.step_without_copy(self.last_reports())
@@ -59,8 +58,9 @@ class Learning(Algorithm):
         steps = sword.collector.experience.steps
         return self.net.step_by(partial(steps.take_steps, leave_last=leave_last))
 
-    def _step_until_all_have_finished(self) -> list[Report]:
+    def take_all_steps(self) -> list[Report]:
         """Step until every worker is done, as they may differ. Returns each one's last report."""
+        self._take_steps_at_once()
         last: dict[int, Report] = {}
         while len(last) < self.workers.count:
             reports = self.next_reports()

@@ -6,6 +6,7 @@ import numpy as np
 
 from forge.core import noise
 from forge.core.settings import OWN_CLASS, setting
+from forge.trinity.algorithms.hybrid import Hybrid
 from forge.trinity.algorithms.learning import Learning
 from forge.trinity.algorithms.quality_diversity import QualityDiversity
 from forge.trinity.algorithms.settings import AlgorithmSettings
@@ -14,7 +15,7 @@ from forge.trinity.config.uses import Needs, Use
 from forge.trinity.task import Spec
 
 
-class MapElites(QualityDiversity):
+class MapElites(Hybrid, QualityDiversity):
     """A generation is made of elites, drawn uniformly, that have been varied or have learned."""
 
     class Settings(AlgorithmSettings):
@@ -31,11 +32,14 @@ class MapElites(QualityDiversity):
         )
         learner: str = setting(
             "none",
-            "What copies of elites learn by, if at all",
+            "What copies of elites learn by, if at all. `td3` makes it PGA-MAP-Elites",
             choices=("none", "ppo", "pg", *OFF_POLICY, OWN_CLASS),
         )
         learning_updates: int = setting(16, "Updates that they learn for", low=1)
         variations: int = setting(1, "Generations of variation between those that learn", low=0)
+        actor_steps: int = setting(
+            10, "`td3`: optimiser steps that a copy of an elite takes on the shared critic", low=1
+        )
 
     settings: Settings
     varied = learned = 0
@@ -49,14 +53,16 @@ class MapElites(QualityDiversity):
         yield Needs("map_elites.line_sigma", on_a_line, "map_elites.variation is not iso-line")
         schedule = "map_elites.learning_updates map_elites.variations"
         yield Needs(schedule, learns, "map_elites.learner is none")
-        if learns:
+        yield Needs(schedule, not spec.shares_critics, "with td3, half of each generation learns")
+        yield Needs("map_elites.actor_steps", spec.shares_critics, "map_elites.learner is not td3")
+        if learns and not spec.shares_critics:
             yield from Learning.settings_read(spec)
 
     def update(self) -> None:
         settings, archive = self.settings, self.archive
         due = self.varied >= settings.variations and self.learned < settings.learning_updates
         can_learn = settings.learner != "none" and len(archive.filled)
-        if due and can_learn and not archive.remeasuring_is_due:
+        if due and can_learn and not (archive.remeasuring_is_due or self.net.task.shares_critics):
             self._learn()
         else:
             super().update()
@@ -76,6 +82,17 @@ class MapElites(QualityDiversity):
             self.varied = self.learned = 0
             return self.net.model
         self.varied += 1
+        rows = self._varied_elites()
+        if not self.net.task.shares_critics:
+            return rows
+        if (steps := self.critic_steps_due()) and len(self.archive.filled):
+            # The critics' own actor, which only ever learns, competes for a cell too.
+            rows[0] = self.train_lead("train_both", steps)
+            learners = self.archive.sample(self.config.NPOP // 2 - 1, self.rng)
+            rows[1 : 1 + len(learners)] = self.improved(learners, self.settings.actor_steps)
+        return self.with_shared_critics(rows)
+
+    def _varied_elites(self) -> np.ndarray:
         settings, archive, rng, count = self.settings, self.archive, self.rng, self.config.NPOP
         empty = not len(archive.filled)
         rows = self.net.model if empty else archive.sample(count, rng)

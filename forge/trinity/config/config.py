@@ -15,7 +15,7 @@ from forge.core import tagged
 from forge.core.compare import same
 from forge.core.errors import InputError, brief, unknown
 from forge.core.imports import follow, name_of
-from forge.core.own_settings import OWN, Declared
+from forge.core.own_settings import OWN, Declared, declared_by
 from forge.core.settings import Section, field_types, flatten, setting, spelling
 from forge.trinity.config import keywords
 from forge.trinity.config.archive import ArchiveConfig
@@ -57,6 +57,7 @@ SHIPPED = (  # Recipes name these, or their tasks' originals, so a run may too.
     "mpe2.simple_tag_v4:parallel_env",
     "pettingzoo.classic.tictactoe.tictactoe:env",
     "forge.blade.kuhn:KuhnPoker",
+    "forge.trinity.recipes.hopper:hopper",
     "forge.trinity.recipes.lander:lander",
     "forge.trinity.recipes.minatar:Network",
     "forge.trinity.recipes.ways_of_life:measures",
@@ -159,6 +160,7 @@ class Config(Section):
     species: dict[str, Any] = field(default_factory=dict, hash=False)
     """The settings in which a species differs, each as `NAME.SETTING`."""
     neat: Any = field(default_factory=dict)
+    cem_rl: Any = field(default_factory=dict)
     code: Code = field(default=Code(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -190,6 +192,18 @@ class Config(Section):
     def _inner_learner(self) -> str:
         """The setting that names the algorithm's learner, if it holds one."""
         return f"{spelling(self.algo.name)}.learner"
+
+    @property
+    def algorithm_section(self) -> str:
+        """The algorithm's section of settings. A subclass of one of Forge's inherits that one's."""
+        if self.own_name("algo") != self.algo.name:
+            return spelling(self.algo.name)
+        return getattr(declared_by(self.own_code("algo")), "section", OWN)
+
+    @property
+    def learns_in_a_search(self) -> bool:
+        """Whether a learner, if there is one, works on rows that a search keeps replacing."""
+        return self.algorithm_section in ("cem_rl", "map_elites")
 
     @property
     def given(self) -> frozenset[str]:

@@ -14,7 +14,7 @@ ALGORITHMS: tuple[str, ...] = ("pg", "ppo", "es", "cmaes", "pgpe", "ars", "ga", 
 ALGORITHMS += ("cma-mae", "pbt", "selection", "league")
 ALGORITHMS += ("neat", "novelty", "nsga2")
 OFF_POLICY = "sac", "td3", "dqn"
-ALGORITHMS += OFF_POLICY
+ALGORITHMS += (*OFF_POLICY, "cem-rl")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, TypeGuard
 
 from forge.core.errors import InputError
-from forge.core.own_settings import OWN, declared_by
 from forge.core.signatures import check_method
 from forge.trinity.config import Config
 from forge.trinity.learners.dqn import DQN
@@ -54,10 +53,8 @@ def learner_of(config: Config, recorded: Mapping[str, Any] | None) -> type[Learn
     if recorded is not None and not recorded.get("own_learner"):
         return None
     if not is_learner(found := config.own_code("algo")):
-        if recorded is None and name == config.algo.name:
-            # A subclass of pbt or the like inherits its section, and so its learner.
-            section = getattr(config, getattr(declared_by(found), "section", OWN))
-            return LEARNERS.get(getattr(section, "learner", ""))
+        if name == config.algo.name:  # A subclass of pbt or the like inherits its learner.
+            return LEARNERS.get(getattr(getattr(config, config.algorithm_section), "learner", ""))
         raise InputError(f"The learner {name} must subclass forge.trinity.Learner.")
     for method, arguments in _CALLS.items():
         check_method(found, method, arguments, f"The learner {name}")

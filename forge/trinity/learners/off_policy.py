@@ -85,7 +85,8 @@ class OffPolicy(Learner):
             math.ceil(self.settings.memory_size / self.config.run.workers),
         )
         n_step = own.n_step or (1 if getattr(self.network, "state_size", 0) else self.usual_n_step)
-        self.memory = ReplayMemory(capacity, n_step, shared=own.shared_memory)
+        shared = own.shared_memory or self.config.learns_in_a_search  # An elite has no memory.
+        self.memory = ReplayMemory(capacity, n_step, shared)
         self.register_buffer("played", torch.zeros(()))
         self.owed = 0.0  # The part of an optimiser step that earlier rollouts have left over
 
@@ -122,6 +123,12 @@ class ActorCritic(OffPolicy):
         targets = batch.rewards + batch.discount * future * ~batch.terminated
         values = self.critics(batch.observations, batch.actions)
         return 0.5 * (values - targets[:, None]).square().sum(1).mean(), values.mean(1)
+
+
+def without_gradient(module: nn.Module, *inputs: Any) -> torch.Tensor:
+    """Call `module` so that a loss reaches its inputs, and not its parameters."""
+    constant = {name: own.detach() for name, own in module.named_parameters()}
+    return torch.func.functional_call(module, constant, inputs)
 
 
 def frozen_copy(module: nn.Module) -> Any:

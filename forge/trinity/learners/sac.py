@@ -12,7 +12,7 @@ from forge.core.settings import setting
 from forge.ethyr.torch.rl.one_member.minibatch import Minibatch
 from forge.ethyr.torch.rl.one_member.network import Outputs
 from forge.ethyr.torch.rl.one_member.soft_update import SoftUpdate
-from forge.trinity.learners.off_policy import ActorCritic, OffPolicy, Perceptron
+from forge.trinity.learners.off_policy import ActorCritic, OffPolicy, Perceptron, without_gradient
 
 _LOG_STD_RANGE = -20.0, 2.0
 
@@ -69,9 +69,7 @@ class SAC(ActorCritic):
         critic_loss, q = self.errors(batch, future - temperature * log_prob)
 
         actions, log_prob = self.sample(batch.outputs)
-        # The actor's loss must not change the critics, so it sees them without their gradient.
-        constant = {name: own.detach() for name, own in self.critics.named_parameters()}
-        values = torch.func.functional_call(self.critics, constant, (batch.observations, actions))
+        values = without_gradient(self.critics, batch.observations, actions)
         actor_loss = (temperature * log_prob - values.amin(1)).mean()
 
         target = self.settings.target_entropy * flatdim(self.action_space)

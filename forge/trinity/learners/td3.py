@@ -9,7 +9,7 @@ from forge.core.settings import setting
 from forge.ethyr.torch.rl.one_member.minibatch import Minibatch
 from forge.ethyr.torch.rl.one_member.network import Outputs
 from forge.ethyr.torch.rl.one_member.soft_update import SoftUpdate
-from forge.trinity.learners.off_policy import ActorCritic, OffPolicy, frozen_copy
+from forge.trinity.learners.off_policy import ActorCritic, OffPolicy, frozen_copy, without_gradient
 
 
 class TD3(ActorCritic):
@@ -33,9 +33,13 @@ class TD3(ActorCritic):
         return torch.where(self.warms_up, 2 * torch.rand_like(best) - 1, noisy)
 
     def learn(self, rollout: Minibatch) -> Iterator[Any]:
+        yield from self.train_both(self.remember(rollout))
+
+    def train_both(self, steps: int) -> Iterator[Any]:
+        """Yield `steps` optimiser steps of the critics, with the actor's among them."""
         follow_critics = SoftUpdate(self.target_critics, self.critics, self.settings.tau)
         follow_actor = SoftUpdate(self.target_actor, self.network, self.settings.tau)
-        for _ in range(self.remember(rollout)):
+        for _ in range(steps):
             batch = self.memory.sample(self.settings.batch_size)
             yield self.minimise(self.critic_loss(batch), of=self.critics)
             self.critic_steps += 1
@@ -43,6 +47,20 @@ class TD3(ActorCritic):
                 yield self.minimise(self.actor_loss(batch), of=self.network)
                 follow_critics()
                 follow_actor()
+
+    def train_critics(self, steps: int) -> Iterator[Any]:
+        """Yield optimiser steps that fit the critics to the actor as it is now."""
+        SoftUpdate(self.target_actor, self.network, 1.0)()
+        follow = SoftUpdate(self.target_critics, self.critics, self.settings.tau)
+        yield from self.memory.steps(self.critic_loss, self.settings.batch_size, steps, follow)
+
+    def train_actor(self, steps: int) -> Iterator[Any]:
+        """Yield optimiser steps that take the actor up the first critic's estimate."""
+        yield from self.memory.steps(self.actor_loss, self.settings.batch_size, steps)
+
+    def reset_targets(self) -> None:
+        SoftUpdate(self.target_actor, self.network, 1.0)()
+        SoftUpdate(self.target_critics, self.critics, 1.0)()
 
     def critic_loss(self, batch: Minibatch) -> Any:
         with torch.no_grad():
@@ -54,5 +72,6 @@ class TD3(ActorCritic):
         return loss, {"critic_loss": loss, "q": q}
 
     def actor_loss(self, batch: Minibatch) -> Any:
-        loss = -self.critics[0](batch.observations, batch.outputs.raw.tanh()).mean()
+        actions = batch.outputs.raw.tanh()
+        loss = -without_gradient(self.critics[0], batch.observations, actions).mean()
         return loss, {"actor_loss": loss}

@@ -63,6 +63,8 @@ def _obstacles(spec: Task, config: Config, classes: tuple[type, ...]) -> list[st
         found.append("species are seated on the host")
     if config.shaping.is_set:
         found.append("the section shaping is worked out on the host")
+    if spec.shares_critics:
+        found.append("a search stores its episodes for the critics from the host")
     if spec.global_state:
         found.append("the central critic's state is read on the host")
     if methods := [name for kind in classes for name in _host_methods(kind)]:

@@ -41,9 +41,9 @@ def founders(spec: Spec, rows: torch.Tensor, seeds: Sequence[int], given: State)
 def _drawn_frozen_parameters(spec: Spec, first_state: State, seeds: Sequence[int]) -> State:
     """Draw random frozen parameters from each member's seed, so a layer's copy equals the layer.
 
-    Members that do not learn share the first network's instead, because a search mixes their rows.
+    The members of a search share the first network's instead, because it mixes their rows.
     """
-    if not (first_state and spec.learner):
+    if not (first_state and spec.learner) or spec.shares_critics:
         return {}
     first, second = (dict(build_network(spec, seed).named_parameters()) for seed in (0, 1))
     # A parameter that differs from a new network's came with `weights=`, and all members keep it.

@@ -39,7 +39,9 @@ def suited(config: Config, given: Iterable[str]) -> Config:
     if size := config.env.dimensions:
         return unless_given({"NPOP": crowd * default_population(size)} if is_strategy else {})
     task, members = Task.of(config), _GENOMES
-    if not is_neat:
+    if task.shares_critics:
+        members = 10
+    elif not is_neat:
         if config.code.weights is None and not (task.uses_ann or task.has_own_network):
             config = unless_given({"network.critic": False, "network.hidden": _HIDDEN})
         shaped = replace(task, config=replace(task.config, network=config.network), source=None)
@@ -54,7 +56,9 @@ def suited(config: Config, given: Iterable[str]) -> Config:
     if not task.info.episodic:
         return unless_given({"algo.horizon": _ROLLOUT})
     shared = task.seeds_each_world and not config.run.worlds % config.NPOP
-    return unless_given({"network.greedy": not task.has_genomes, "algo.common_seeds": shared})
+    return unless_given(
+        {"network.greedy": not (task.has_genomes or task.learner), "algo.common_seeds": shared}
+    )
 
 
 def _steps_within_bounds(config: Config, size: int) -> dict[str, float]:

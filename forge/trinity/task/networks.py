@@ -11,6 +11,7 @@ from forge.core.errors import InputError
 from forge.core.own_settings import providing
 from forge.core.seeds import generator
 from forge.ethyr.torch import param
+from forge.ethyr.torch.device import one_thread
 from forge.trinity.learners.learner import check_learner, width_for
 from forge.trinity.learners.numbers import declare_numbers
 from forge.trinity.networks import DefaultNetwork, Harness, own_module
@@ -62,7 +63,8 @@ def build_network(
     if size := spec.config.env.dimensions:
         row = spec.config.env.bounds.draw(size, generator(seed, "row"))
         return nn.ParameterDict({"row": torch.from_numpy(row)})
-    with torch.random.fork_rng(devices=[]), providing(spec.config.own):
+    # On a busy machine, threads make a small orthogonal initialisation twenty times as slow.
+    with torch.random.fork_rng(devices=[]), providing(spec.config.own), one_thread():
         torch.default_generator.manual_seed(seed)
         module = _acting_module(spec)
         if prepare:

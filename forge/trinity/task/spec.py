@@ -20,7 +20,7 @@ from forge.blade.world.additions import NOTHING
 from forge.blade.world.world import empty_observations
 from forge.trinity.config import Config
 from forge.trinity.config.training import STOCK_LOSS
-from forge.trinity.learners import Learner
+from forge.trinity.learners import TD3, Learner
 from forge.trinity.learners.ppo import PPO, PolicyGradient
 from forge.trinity.loss import ppo_loss
 from forge.trinity.networks.ann import ANN
@@ -102,10 +102,16 @@ class Spec:
     def learner_name(self) -> str | None:
         return self.config.recorded_name("algo") if self.learner else None
 
+    @functools.cached_property
+    def shares_critics(self) -> bool:
+        """Whether the members are a search's actors, which all learn from one TD3's critics."""
+        is_td3 = self.learner is not None and issubclass(self.learner, TD3)
+        return is_td3 and self.config.learns_in_a_search
+
     @property
     def acts_greedily(self) -> bool:
         """Whether the members always take their likeliest actions, in training and afterwards."""
-        if self.has_genomes and not self.config.neat.sample:
+        if self.shares_critics or (self.has_genomes and not self.config.neat.sample):
             return True
         return self.config.network.greedy or (self.config.algo.greedy and not self.learner)
 

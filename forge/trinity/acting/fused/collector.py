@@ -15,6 +15,7 @@ from forge.blade.lib import tables
 from forge.core.pointers import address_of
 from forge.ethyr.torch.compiler.machine.layout import BLOCK
 from forge.trinity.acting import loop
+from forge.trinity.acting.experience import Experience
 from forge.trinity.acting.fused.adapted import AdaptedLoop
 from forge.trinity.acting.fused.choice import needs_python_only_to_step, obstacle
 from forge.trinity.acting.fused.layout import Play, Player, Stop
@@ -134,10 +135,12 @@ class FusedLoop:
         """Split the worlds so that a few members at a time play, with their weights in the cache.
 
         The order of play must not matter. So there may be only one player, which shares no
-        random numbers among its members, and no member may play in two blocks.
+        random numbers among its members, and no member may play in two blocks. A rollout is
+        written a whole tick at a time, so it cannot be split.
         """
         player = cast(NetworkPlayer, sides[0].players[0])
         is_alone = len(sides) == len(sides[0].players) == 1
+        is_alone &= not any(isinstance(own, Experience) for own in sides[0].observers)
         if not is_alone or (player.acting(sides[0].detail).noise_width and player.streams is None):
             return self._all_together
         members = self.worlds.member
