@@ -8,7 +8,7 @@ PYTEST = $(BIN)/python -m compileall -q forge && $(BIN)/pytest --numprocesses 2 
 # In any other mode, a clone named forge would hide the package from scripts beside it.
 EDITABLE := --constraint constraints.txt --config-settings editable_mode=compat --editable
 
-.PHONY: install train test test-all test-slow test-newest lint bench gpu gpu-kit
+.PHONY: install train test test-all test-slow test-newest lint docs bench gpu gpu-kit
 
 install: $(READY)
 
@@ -68,6 +68,11 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A warning, such as a broken link or a page that the navigation lacks, fails the build.
+docs: $(READY)
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+	@echo "Open build/docs/index.html"
 
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet $(EDITABLE) ".[peers]"

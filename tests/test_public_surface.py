@@ -1,11 +1,9 @@
-"""What has been released must stay. `docs/api.md` lists it, and `public_surface.txt` records it."""
+"""What has been released must stay. `public_surface.txt` records it."""
 
 import dataclasses
-import importlib
 import inspect
 import json
 import re
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -17,68 +15,16 @@ from forge.ethyr.torch.server.updaters import UPDATERS
 from forge.trinity import Config
 from forge.trinity.config.training import ALGORITHMS
 from forge.trinity.recipes import RECIPES
-from tests.helpers import ROOT
+from tests.public_names import RECORD, public_names, recorded
 
-RECORD = Path(__file__).with_name("public_surface.txt")
-GIVEN = {
-    "Actor": "forge.trinity.acting.actor",
-    "Chart": "forge.embyr.figures.drawing",
-    "Decision": "forge.ethyr.torch.rl.rollout",
-    "Gaussian": "forge.ethyr.torch.rl.distributions",
-    "Hybrid": "forge.ethyr.torch.rl.distributions",
-    "Legend": "forge.blade.observed",
-    "MultiCategorical": "forge.ethyr.torch.rl.distributions",
-    "Offer": "forge.ethyr.search.archive",
-    "Outputs": "forge.ethyr.torch.rl.one_member.network",
-    "Report": "forge.trinity.sword",
-    "Run": "forge.embyr.tables.run",
-    "RunArchive": "forge.trinity.population.run_archive",
-    "Scores": "forge.api.evaluator",
-    "StandalonePolicy": "forge.trinity.exporting.standalone",
-    "State": "forge.blade.world.layout",
-    "Survey": "forge.blade.observed",
-    "SurvivalEnv": "forge.blade.export.single",
-    "Terms": "forge.ethyr.torch.rl.loss",
-    "Training": "forge.trinity.runs.callbacks",
-    "VariantWorld": "forge.blade.variant.world",
-    "World": "forge.blade.world",
-    "WorldView": "forge.blade.variant.views",
+# These take further arguments, which are private.
+PARTLY_PUBLIC = {
+    *("forge.trinity.Config", "forge.trinity.load_config", "forge.trinity.layers.Encoder"),
+    *("forge.blade.lib.log.Quill", "forge.ethyr.torch.save.Saver", "Native.run"),
+    *("Algorithm.compete", "Quill.scrawl", "Quill.close", "ManualAdam.step", "ManualSGD.step"),
+    *("ParameterServer.pull", "ParameterServer.push", "ParameterServer.add", "Run.read_lives"),
 }
 PYTHON_ONLY = {"assign", "weights"}
-
-
-def rows(heading):
-    section = (ROOT / "docs" / "api.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    lines = [line for line in section.splitlines() if line.startswith("|")][2:]
-    return [[re.findall(r"`(.+?)`", cell) for cell in line.split("|")[1:-1]] for line in lines]
-
-
-def entries(cell):
-    """Each name with its arguments, or with `None` if it is listed without brackets."""
-    parts = (text.removesuffix(")").partition("(") for text in cell)
-    return {name: re.findall(r"[^, ]+", rest) if call else None for name, call, rest in parts}
-
-
-def listed_modules():
-    modules, module = {}, None
-    for first, names, _ in rows("Modules"):
-        module = first[0] if first else module
-        modules.setdefault(module, {}).update(entries(names))
-    return modules
-
-
-def listed():
-    """`(full name, the module or class that has it, name, arguments)` for all that is listed."""
-    homes = dict(GIVEN)
-    for module, names in listed_modules().items():
-        for name, arguments in names.items():
-            homes[name] = module
-            yield f"{module}.{name}", importlib.import_module(module), name, arguments
-    for classes, *_, names in rows("Their classes") + rows("Objects that you are given"):
-        for kind in classes:
-            owner = getattr(importlib.import_module(homes[kind]), kind)
-            for name, arguments in entries(names).items():
-                yield f"{kind}.{name}", owner, name, arguments
 
 
 def has(owner, name):
@@ -101,16 +47,23 @@ def parameters(function):
     return re.findall(r"[^(), ]+", str(inspect.Signature(bare)).replace("=0", "="))
 
 
-def public_parameters(function, arguments):
-    return [word for word in parameters(function) if word.rstrip("=") in arguments]
+def public_parameters(path, owner, name, arguments):
+    found = getattr(owner, name, None)
+    if not (arguments or inspect.isfunction(found)):
+        return []  # An attribute, or a class that users give no arguments
+    words = parameters(found)
+    return [w for w in words if w.rstrip("=") in arguments] if path in PARTLY_PUBLIC else words
 
 
 def python_surface():
-    return {
-        path: public_parameters(getattr(owner, name), arguments) if arguments else []
-        for path, owner, name, arguments in listed()
-        if has(owner, name)
-    }
+    """The recorded names that exist, and any others that a public module has in `__all__`."""
+    surface = {}
+    for path, owner, name, arguments in public_names():
+        if inspect.ismodule(owner):
+            surface = {f"{owner.__name__}.{each}": [] for each in owner.__all__} | surface
+        if has(owner, name):
+            surface[path] = public_parameters(path, owner, name, arguments)
+    return surface
 
 
 def choices_surface():
@@ -160,11 +113,7 @@ def present(unbroken, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def released():
-    lines = [line for line in RECORD.read_text().splitlines() if line and line[0] != "#"]
-    surface = {}
-    for name, _, words in (line.partition(":") for line in lines):
-        surface.setdefault(name, []).extend(words.split())
-    return surface
+    return recorded()
 
 
 def beyond(surface, other):
@@ -194,19 +143,9 @@ def test_positional_arguments_keep_their_places(released):
         assert words[:places] == before[:places], name
 
 
-def test_the_manual_lists_names_and_arguments_as_they_are():
-    for path, owner, name, arguments in listed():
-        assert has(owner, name), path
-        if arguments is not None:
-            actual = ", ".join(word.rstrip("=") for word in parameters(getattr(owner, name)))
-            pattern = re.escape(", ".join(arguments)).replace(re.escape("..."), ".+")
-            assert re.fullmatch(pattern, actual), f"{path}({actual})"
-
-
-@pytest.mark.parametrize("module", listed_modules())
-def test_the_manual_and_all_agree(module):
-    imported = importlib.import_module(module)
-    assert sorted(imported.__all__) == sorted(listed_modules()[module])
+def test_each_public_name_of_a_module_is_in_its_all():
+    for path, owner, name, _ in public_names():
+        assert not inspect.ismodule(owner) or name in owner.__all__, path
 
 
 @pytest.mark.parametrize("name", main.commands)
@@ -244,14 +183,14 @@ def unexplained(documented, arguments, public):
 def test_a_docstring_explains_each_public_function_and_argument():
     public = {
         name if inspect.ismodule(owner) else path: getattr(owner, name, None)
-        for path, owner, name, _ in listed()
+        for path, owner, name, _ in public_names()
     }
     gaps = {}
-    for path, owner, name, arguments in listed():
+    for path, owner, name, arguments in public_names():
         documented = owner if name == "__init__" else getattr(owner, name, None)
-        if arguments is None and not inspect.isclass(documented):
+        if not (inspect.isfunction(documented) or inspect.isclass(documented) or arguments):
             continue  # An attribute or a constant
-        names = [word.lstrip("*") for word in arguments or () if word not in ("*", "...")]
+        names = [word.lstrip("*") for word in arguments if word != "*"]
         if not docstring(documented):
             gaps[path] = "no docstring"
         elif missing := unexplained(documented, names, public):
