@@ -18,15 +18,17 @@ def check(
     ticks: int | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Play an environment at random, save and restore it, and try a network on its spaces.
+    """Test an environment before you train in it.
 
-    An `InputError` says what is wrong. Otherwise the result describes them, with any `warnings`.
+    Forge plays it with random actions, saves and restores it, and tries a network on its spaces.
+    A fault raises an `InputError`. Otherwise the result is a dict that describes the environment,
+    with a list of `warnings`.
 
     Args:
         env: The environment, as for `train`.
         network: Your network, as for `train`.
-        algo: Your Learner's class, as for `train`.
-        ticks: How many to play. The default is 1,000.
+        algo: Your subclass of `Learner`, as for `train`.
+        ticks: How many ticks to play. The default is 1,000.
         settings: Changes to the settings, such as `env.kwargs`.
     """
     changes, ticks = Changes.among(locals()), count("ticks", ticks) or _TICKS

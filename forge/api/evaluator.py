@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Scores(NamedTuple):
+    """What an `Evaluator` returns. It is a named tuple."""
+
     fitness: np.ndarray
     """The fitness of each row. Higher is better, and NaN means that the row did not play."""
     lives: pd.DataFrame
@@ -28,18 +30,19 @@ class Scores(NamedTuple):
 
 
 class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
-    """Plays rows of weights on Forge's workers, and logs them as a run. Use it in a `with`.
+    """Gives the fitness of rows of weights, so that another library's optimiser can train them.
 
-    The run's latest checkpoint holds the rows that were played last, with the normaliser that
-    they had. The arguments that are not listed here are as for `train`.
+    Use it in a `with` block, and call it with the rows. They are played on Forge's workers and
+    logged as a run, whose latest checkpoint holds the last rows and their normaliser. The other
+    arguments are as for `train`.
 
     Args:
-        members: How many rows play at a time, as one update.
-        algo: Your Learner's class, if the rows are to act as it does. It learns nothing here.
-        weights: Where `first_rows` and the normaliser come from, and the other species.
+        members: How many rows are played at a time, as one update.
+        algo: Your subclass of `Learner`, if its `act` should choose the actions. It does not learn.
+        weights: A run or checkpoint that gives `first_rows`, the normaliser and any other species.
         species: In an environment with species, the one that the rows play. The others are frozen,
-            with their `weights` or else with new ones. If `weights` is the run of one species,
-            that one is the default, and the others are those that it played among.
+            at `weights` or else at random weights. If `weights` is the run of one species, that
+            species is the default, and the others are those that it trained with.
     """
 
     def __init__(

@@ -28,14 +28,14 @@ def export(
     algo: OwnCode = None,
     network_only: bool = False,
 ) -> StandalonePolicy:
-    """One member of a run as an `nn.Module` that gives greedy actions.
+    """Return one trained policy as an `nn.Module` that takes the likeliest actions.
 
-    Its normaliser, mask, action scaling and recurrent state are inside. The arguments that are not
-    listed here are as for `load_policy`.
+    The module includes the observation normaliser, the action mask, the scaling of actions and any
+    recurrent state. The other arguments are as for `load_policy`.
 
     Args:
-        out: An `.onnx` or a `.pt2` file to write it to, which runs without Forge.
-        agent: The name of the agent that it is for, where agents have different spaces or teams.
+        out: An `.onnx` or a `.pt2` file to write the module to. It runs without Forge.
+        agent: The name of the agent to export for, if agents have different spaces or teams.
     """
     from forge.blade.adapters import normalising
     from forge.trinity.checkpoints import saved_policy

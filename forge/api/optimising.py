@@ -42,25 +42,27 @@ def optimise(
     callbacks: Callbacks = None,
     progress: bool = True,
 ) -> Run:
-    """Search for the row to which a function gives the highest fitness.
+    """Maximise a function of a vector with a search, such as CMA-ES, and return the `Run`.
 
-    It returns the run, which has a `best_row`. An update's score is its best fitness, and a step
-    is one row's evaluation. To go on, give the function to `resume` as `env`. The arguments that
-    are not listed here are as for `train`.
+    The result is in `run.best_row` and `run.best_fitness`. A candidate vector is called a row. For
+    the limits, an update is one generation and a step is one evaluation of a row. The logged score
+    is a generation's best fitness.
+
+    To continue the search, call `resume` with the function as `env`. The other arguments are as
+    for `train`.
 
     Args:
-        function: Takes `[N, size]` rows of float64 and returns `fitness[N]`, or takes one row and
-            returns its fitness. NaN means that a row did not play. It may also return a mapping of
-            `fitness` and further columns for `lives`.
-        size: How many numbers a row has. It is not needed if `start` or `bounds` shows it.
-        start: A row, a row for each member, a `.npy` file of either, or a run to take the best row
-            of. Without it, each number is drawn from the standard normal distribution, or
-            uniformly between its bounds.
-        bounds: `(low, high)`, each a number or one for each of a row's, or else a list with a pair
-            `(low, high)` for each. `None` or infinity is no bound. The function is never given a
-            row outside them.
-        algo: A search algorithm's name, or your subclass of `Search`.
-        members: How many rows a generation has.
+        function: It takes `[N, size]` rows of float64 and returns their `[N]` fitnesses, or takes
+            one row and returns its fitness. NaN marks a row that could not be evaluated. It may
+            instead return a dict with `fitness` and further columns for the log's `lives`.
+        size: The length of a row. You can leave it out if `start` or `bounds` shows it.
+        start: Where to start: a row, a row for each member, a `.npy` file of either, or a run
+            whose best row is taken. By default each number is drawn from the standard normal
+            distribution, or uniformly between its bounds.
+        bounds: `(low, high)`, where each is one number or an array of `size`, or a list of `size`
+            such pairs. `None` or infinity means no bound. The function never gets a row outside.
+        algo: The name of a search, such as `"cmaes"`, or your subclass of `Search`.
+        members: The number of rows in a generation.
     """
     if not (callable(function) or (isinstance(function, str) and ":" in function)):
         raise InputError(f"Give a function of the rows, or MODULE:NAME, not {brief(function)}.")

@@ -51,33 +51,38 @@ def evaluate(
     trinity: Trinity | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Play a run's members together in worlds that they never trained in, and score them.
+    """Score a run's policies in new episodes or unseen worlds, without changing the run.
 
-    Lives are chosen by when they begin, and followed to their end. If some last far longer than
-    the rest, a mean lifetime has `score_is_lower_bound` set, and a mean return is `None`. Nothing
-    is written to the run. A run holds no code, so give it your own again, as `train` took it.
+    All the members play, together where a world has several agents. To avoid a bias towards short
+    lives, Forge chooses lives by when they begin, and plays each to its end. If a few last far
+    longer than the rest it gives up on them. A mean lifetime then has `score_is_lower_bound` set,
+    and a mean return is `None`.
+
+    A run does not store code. If you trained it with your own `env`, `network`, `algo`, `assign`
+    or `trinity`, give them again.
 
     Args:
-        run: A run's folder, a checkpoint file, one of a run's elites, or `"scripted:NAME"`.
+        run: A run's folder, a checkpoint file, an elite such as `"RUN@best"`, or `"scripted:NAME"`.
         best: Play the best checkpoint, in place of the latest.
         maps: Map files for the survival world. The default is generated terrain.
-        ticks: Score the lives that begin in this many ticks. The default is 2,000 where the score
-            is lifetime.
-        episodes: Or score this many lives of each member. The default is 100 elsewhere.
+        ticks: Score the lives that begin in this many ticks. Where the score is lifetime, the
+            default is 2,000.
+        episodes: Score this many episodes of each member, in place of a number of `ticks`. Where
+            the score is return, the default is 100.
         greedy: Take the likeliest actions, in place of sampling.
         seed: The seed of the worlds and of the actions.
         device: `cpu`, `cuda` or `cuda:N`.
-        settings: Changes to the run's settings, such as its world's rules.
-        env: Your environment, or another one to play in.
-        network: Your network, or a mapping of them by species.
-        algo: Your Learner's class, or a mapping of them by species.
-        assign: Your function that gives agents their members.
-        trinity: Your `God` and `Sword`.
+        settings: Changes to the run's settings, such as `env.kwargs` or the world's rules.
+        env: The environment that the run trained in, if it is your own, or another to test in.
+        network: Your network, or a dict of them by species.
+        algo: Your subclass of `Learner`, or a dict of them by species.
+        assign: Your function that says which member plays each agent.
+        trinity: A `Trinity` with your `God` and `Sword`.
         progress: Whether to show progress if it takes long.
 
     Returns:
-        The `score`, that of each of the `members`, and counts of what was played. A run of species
-        gives `{"species": {name: result}}`.
+        A dict with the mean `score`, each member's score in `members`, and counts of what was
+        played. A run of several species gives `{"species": {name: result}}`.
     """
     from forge.embyr.text.progress import now_and_then
     from forge.trinity.evaluation import scores
@@ -124,35 +129,38 @@ def tournament(
     past: int | None = None,
     kin: bool = False,
 ) -> dict[str, Any]:
-    """Play runs, checkpoints and scripts against each other, with equal births.
+    """Play runs, checkpoints and scripts against each other, each with the same number of agents.
 
-    With species, each entry plays a whole species, among the other species of each entry in turn.
-    So the folders `A/species/adversary` and `B/species/agent` cross two runs' predators and prey.
+    If the environment has species, an entry plays one whole species, and meets the other species
+    of every entry in turn. For example, the entries `A/species/adversary` and `B/species/agent`
+    set one run's predators against another's prey.
 
     Args:
         *entries: Runs, single species' folders, checkpoint files and `"scripted:NAME"`. A script
             for one species is `"scripted:SPECIES/NAME"`.
         agents: The most agents in a survival world. The default is the entries' largest.
-        ticks: The lives that begin in this many ticks, by default 1,000, are followed to their end.
-        worlds: The default is 16 where the score is lifetime, and else 64 episodes.
+        ticks: Score the lives that begin in this many ticks. The default is 1,000.
+        worlds: How many worlds to play. The default is 16 where the score is lifetime, and
+            otherwise 64, each for one episode.
         seed: The seed of the worlds and of the actions.
         best: Play each run's best checkpoint, in place of its latest.
         csv: A file to write the result to.
         settings: Changes to the rules, in the sections `world` and `env.kwargs`.
         env: Your environment.
         network: Your network, or a list of them. Each entry takes the one that it trained with.
-        algo: Your Learner's class, or a list of them, likewise.
-        assign: Your function that gives agents their members.
-        trinity: A `Trinity` with your `Sword`, or a list of them, likewise.
-        pairs: Give every two entries worlds of their own, so that `payoff` can show `cycles`.
+        algo: Your subclass of `Learner`, or a list of them.
+        assign: Your function that says which member plays each agent.
+        trinity: A `Trinity` with your `Sword`, or a list of them.
+        pairs: Let every two entries meet alone. The result then has their `payoff` matrix, and
+            any `cycles` in it.
         past: Add this many of each run's earlier checkpoints as entries.
-        kin: Make all the members of an entry kin.
+        kin: Let the agents of one entry see each other as kin, even if their members differ.
 
     Returns:
-        `entries`, each with its `name`, `score`, 95% `interval` and `rating`, and `head_to_head`:
-        the share of worlds in which a row's entry outscored a column's. With species,
-        `cross_play[i][j]` is the score of entry `i` among the other species of `against[j]`.
-        Entries of several species give `{"species": {name: result}}`.
+        A dict. `entries` has each one's `name`, `score`, 95% `interval` and `rating`.
+        `head_to_head[i][j]` is the share of worlds in which entry `i` outscored entry `j`. With
+        species, `cross_play[i][j]` is the score of entry `i` among the other species of
+        `against[j]`. Entries of several species give `{"species": {name: result}}`.
     """
     from forge.embyr.notebook import TournamentResult
     from forge.trinity.evaluation import tournaments
@@ -230,19 +238,20 @@ def load_policy(
     species: str | None = None,
     network_only: bool = False,
 ) -> Actor:
-    """One member of a run as a function from observation to action.
+    """Load one trained policy as an `Actor`, which you call with an observation to get an action.
 
     Args:
-        run: A run's folder, a checkpoint file or an elite.
-        member: Its number. The default is the run's champion.
+        run: A run's folder, a checkpoint file, or an elite such as `"RUN@best"`.
+        member: The policy's number in the population. The default is the run's champion: its
+            fittest member, the centre of an evolution strategy, or an archive's best elite.
         best: Take the best checkpoint, in place of the latest.
         network: Your network, if the run used one.
-        algo: Your Learner's class, if the run used one.
+        algo: Your subclass of `Learner`, if the run used one.
         greedy: Take the likeliest actions, in place of sampling.
-        seed: The seed of the sampling.
-        species: In a run of species, the one that the member is of.
-        network_only: Load the network of a run whose actions your own `Sword` chose. That is not
-            the policy that was trained, so it is otherwise refused.
+        seed: The seed for sampling actions.
+        species: In a run of several species, the one to take the policy from.
+        network_only: Allow a run whose actions your own `Sword` chose. Such a run is otherwise
+            refused, because its network alone is not the policy that was trained.
     """
     from forge.trinity.acting import actor
     from forge.trinity.checkpoints import saved_policy
@@ -302,7 +311,7 @@ def front(run: PathLike) -> pd.DataFrame:
 
 
 def load_elites(run: PathLike) -> dict[int, np.ndarray]:
-    """The weights of all a run's elites, by their cells.
+    """Return a dict from each filled cell of a run's archive to the weights of its elite.
 
     Args:
         run: A run's folder or a checkpoint file.
@@ -312,7 +321,9 @@ def load_elites(run: PathLike) -> dict[int, np.ndarray]:
 
 
 def load_front(run: PathLike) -> np.ndarray:
-    """`[points, D]`: the weights, or a function's rows, of a run's `front`, in the same order.
+    """Return the weights of a run's Pareto front as `[points, D]`, in the order of `front`.
+
+    For a run of `optimise`, they are the rows that the function was given.
 
     Args:
         run: A run's folder or a checkpoint file.

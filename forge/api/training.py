@@ -56,40 +56,46 @@ def train(
     callbacks: Callbacks = None,
     progress: bool = True,
 ) -> Run:
-    """Start a run, and return it when it stops.
+    """Train a population of policies in a new run, and return the `Run` when training stops.
 
-    With no limit, training goes on until it is interrupted. Your own code may be given as the
-    object or as `"module:name"`. In a run of species, `algo`, `network`, `loss` and `weights` may
-    each be a mapping from a species' name to its own.
+    Training stops at the first limit that it reaches: `updates`, `steps`, `seconds` or
+    `until_score`. With no limit, it goes on until you interrupt it.
+
+    You can give your own code as the object itself, or by its name, as `"module:name"`. In a run
+    of several species, `algo`, `network`, `loss` and `weights` may each be a dict by species.
 
     Args:
-        recipe: A recipe's name, a TOML file or a `Config`. The default is `forage`, or `general`
-            if you give another environment.
-        run: The run's folder. The default is a new one under `logs/`.
+        recipe: The settings to start from: a recipe's name, a TOML file or a `Config`. The
+            default is `forage`, or `general` if you give an `env`.
+        run: The folder for the checkpoints and the log. The default is a new one under `logs/`.
         seed: The seed of every random generator.
-        updates: Stop when the run has made this many updates.
-        steps: Stop when its agents have taken this many steps in all.
-        seconds: Stop after this much training in this call.
-        until_score: Stop when the smoothed score reaches this.
-        members: The size of the population.
-        algo: An algorithm's name, or your subclass of `Learner` or `Algorithm`.
-        workers: How many workers share the worlds.
-        backend: Where the workers run: `inline`, `process` or `ray`.
+        updates: Stop after this many updates. An update is one rollout with its optimiser steps,
+            or one generation of a search.
+        steps: Stop after this many agent-steps, counted over all agents and worlds.
+        seconds: Stop after this many seconds of training.
+        until_score: Stop when the moving average of the score reaches this.
+        members: The number of policies in the population.
+        algo: An algorithm's name, such as `"ppo"`, or your subclass of `Learner` or `Algorithm`.
+        workers: The number of workers, which play the worlds in parallel.
+        backend: Where the workers run: `inline` (in this process), `process` or `ray`.
         ray_address: The Ray cluster to join, as `HOST:PORT` or `auto`.
         device: `cpu`, `cuda` or `cuda:N`.
-        settings: Changes to any settings, as in `{"optim.lr": 0.01}`.
-        env: `"compiled:NAME"`, `"gym:ID"`, `"envpool:ID"`, a subclass of `CompiledEnv`, or a
-            function or class that makes an environment.
-        network: Makes a module from an observation space and an action space.
-        loss: A function of a `Minibatch`, to minimise in place of the learner's loss.
-        measures: A function of `lives` that gives further columns for `archive.measures` to name.
-        assign: `assign(agent, world)` gives the member that plays a PettingZoo agent.
-        weights: What the members start from: a run, a checkpoint file, a module or rows of
-            weights. Species that it has nothing for start from new weights.
-        start: A run or checkpoint file to build on. Unlike `weights`, it also brings the state
-            of the optimiser and, unless you give a recipe, its settings.
+        settings: Changes to the recipe's settings, as in `{"optim.lr": 0.01}`.
+        env: The environment: `"compiled:NAME"`, `"gym:ID"`, `"envpool:ID"`, a subclass of
+            `CompiledEnv`, or a function or class that makes an environment.
+        network: Your network: a class or function that takes the observation space and the
+            action space, and returns an `nn.Module`.
+        loss: Your loss: a function of a `Minibatch`, which replaces the algorithm's loss.
+        measures: For quality diversity: a function that takes the table of lives, and returns
+            further columns that `archive.measures` can name.
+        assign: A function `assign(agent, world)` that returns the number of the member that plays
+            a PettingZoo agent.
+        weights: The members' first weights: a run, a checkpoint file, a module, or an array with
+            a row for each member. A species that is not in it starts from random weights.
+        start: A run or checkpoint file to continue from, as a new run. Unlike `weights`, it also
+            brings the optimiser's state and, unless you give a recipe, the old run's settings.
         best: Take the best checkpoint of `start`, in place of its latest.
-        trinity: Your subclasses of `Pantheon`, `God` and `Sword`.
+        trinity: A `Trinity` of your subclasses of `Pantheon`, `God` and `Sword`.
         callbacks: A `Callback`, a function to call after each update, or a list of those.
         progress: Whether to show progress on standard error.
     """
@@ -133,16 +139,19 @@ def resume(
     callbacks: Callbacks = None,
     progress: bool = True,
 ) -> Run:
-    """Continue a run exactly where its latest checkpoint left it, and return it when it stops.
+    """Continue a run exactly from its latest checkpoint, and return the `Run` when it stops.
 
-    The arguments that are not listed here are as for `train`. `updates` and `steps` are totals for
-    the run, and with no limit given the last ones apply. A run holds no code, so give it your own
-    `env`, `network`, `loss`, `measures`, `assign`, `algo`, `trinity` and `callbacks` again.
+    A run does not store code. If you trained it with your own `env`, `network`, `loss`, `measures`,
+    `assign`, `algo`, `trinity` or `callbacks`, give them again. With no limit given, the limits of
+    the last call apply. The other arguments are as for `train`.
 
     Args:
         run: The run's folder.
-        best: Go on from the weights and optimiser of its best checkpoint.
-        settings: Changes for the rest of the run. They are logged among its events.
+        best: Continue from the weights and optimiser of the best checkpoint.
+        updates: Stop when the run has this many updates, the earlier ones included.
+        steps: Stop when the run has this many agent-steps, the earlier ones included.
+        seconds: Stop after this many further seconds of training.
+        settings: Changes for the rest of the run. They are logged in the run's `events`.
     """
     changes = Changes.among(locals())
     from forge.trinity.runs.amendment import amendments, with_edits_as_given
@@ -159,10 +168,14 @@ def resume(
 
 
 def status(run: PathLike) -> dict[str, Any]:
-    """How a run stood at its latest checkpoint. It may still be training.
+    """Return a summary of a run at its latest checkpoint. The run may still be training.
 
     Args:
-        run: The run's folder. A run of species gives totals, and each one's status in `species`.
+        run: The run's folder.
+
+    Returns:
+        A dict with the `score`, the `best_score`, the totals `updates`, `agent_steps` and `lives`,
+        and the time taken. A run of several species has the status of each in `species`.
     """
     from forge.trinity.runs import folder
 
@@ -177,10 +190,10 @@ def status(run: PathLike) -> dict[str, Any]:
 
 
 def load_run(run: PathLike) -> Run:
-    """A run's `config`, and its `lives` and `updates` as pandas tables. It needs no torch.
+    """Open a run's folder as a `Run`, which has its settings and its log. It does not need torch.
 
     Args:
-        run: The run's folder.
+        run: The run's folder. The run may still be training.
     """
     from forge.embyr.notebook import Run
 

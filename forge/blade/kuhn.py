@@ -26,7 +26,7 @@ NASH = np.array([[1 / 3, 1 / 3, 0, 0], [0, 0, 1 / 3, 2 / 3], [1, 1, 1, 1]])
 
 
 class KuhnPoker(AECEnv):
-    """A player sees its card and the situation. `state()` has both cards."""
+    """Kuhn poker for two. A player observes its card and the betting. `state()` has both cards."""
 
     possible_agents = ("player_0", "player_1")
     metadata = {"name": "kuhn_poker", "render_modes": []}  # noqa: RUF012

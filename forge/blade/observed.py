@@ -17,7 +17,7 @@ FIELD = "field-"
 
 
 class Legend(NamedTuple):
-    """What a world's codes stand for."""
+    """The names that a world's numeric codes index, such as those of its materials."""
 
     materials: tuple[str, ...]
     colours: tuple[str, ...]
@@ -30,7 +30,7 @@ STOCK = Legend(MATERIAL_NAMES, palette.MATERIALS, STYLE_NAMES, CAUSES)
 
 @dataclass(frozen=True, repr=False)
 class Survey:
-    """What P members did in W survival worlds, and what their networks make of them."""
+    """What `forge.survey` returns: what P members did in W survival worlds, and their values."""
 
     members: int
     ticks: int

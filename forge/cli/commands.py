@@ -33,7 +33,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="forge-pantheon")
 def main() -> None:
-    """Train populations of agents, and see how long they live."""
+    """Train populations of policies by reinforcement learning and neuroevolution."""
     # Cores are for workers, and only a process without threads can fork them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -49,7 +49,7 @@ def main() -> None:
 @options.settings
 @options.training
 def train(recipe: str | None, as_json: bool, **flags: Any) -> None:
-    """Start a run: forage (the default), combat, classic, cartpole and others, or a file."""
+    """Start a run, from a recipe such as forage (the default) or cartpole, or from a file."""
     _show(forge.status(forge.train(recipe, **flags)), as_json)
 
 
@@ -66,7 +66,7 @@ def train(recipe: str | None, as_json: bool, **flags: Any) -> None:
 @options.settings
 @options.running
 def optimise(function: str, as_json: bool, **flags: Any) -> None:
-    """Search for the row to which a function gives the highest fitness."""
+    """Maximise a function of a vector, which is called a row, with a search."""
     _show(forge.status(forge.optimise(function, **flags)), as_json)
 
 
@@ -115,7 +115,7 @@ def front(run: str) -> None:
     metavar="N",
     help="Score the lives that begin in N ticks. Default: 2000 in the survival world.",
 )
-@click.option("--episodes", metavar="N", help="Or lives for each member. Default elsewhere: 100.")
+@click.option("--episodes", metavar="N", help="Or N episodes of each member. Default: 100.")
 @click.option("--greedy", is_flag=True, help="Take the likeliest action, and do not sample.")
 @options.play_seed
 @click.option("--device", default="cpu", metavar="DEV", help="cpu, cuda or cuda:N.")

@@ -100,8 +100,8 @@ training = _combine(
     click.option(
         "--algo",
         metavar="NAME",
-        help="pg, ppo, league, es, cmaes, pgpe, ars, ga, map-elites, cma-mae, pbt, selection, "
-        "novelty, nsga2 or MODULE:CLASS.",
+        help="ppo, pg, sac, td3, dqn, es, cmaes, pgpe, ars, ga, neat, map-elites, cma-mae, "
+        "novelty, nsga2, pbt, selection, league or MODULE:CLASS.",
     ),
     click.option("--loss", metavar="MODULE:FUNCTION", help="A loss of your own."),
     click.option("--measures", metavar="MODULE:FUNCTION", help="Columns for archive.measures."),

@@ -35,7 +35,7 @@ LAST = "last"
 
 
 class Report(NamedTuple):
-    """What a worker sends to `Pantheon.step`."""
+    """The named tuple that `Sword.sendUpdate` returns, and `Pantheon.step` takes."""
 
     gradients: Any
     lives: Columns

@@ -16,14 +16,16 @@ _RECORD, _SEALED = "_forge_record", "_forge_sealed"
 
 
 class CompiledEnv:
-    """One world, written in plain Python. Forge compiles it, and plays many copies at once.
+    """The base class of environments that you write in plain Python, and that Forge compiles.
 
-    A subclass declares `observation_space`, `action_space` and `fields`, and has these methods:
+    Write it for one copy of the environment, and give the class to `forge.train` as `env=`. Forge
+    plays many copies at once. A subclass declares `observation_space`, `action_space` and its
+    state, as `fields`. Each field is then an attribute of `self`. It has these methods:
 
     - `reset(self, rng)` starts an episode. Fields start as zeros, and keep their values from one
       episode to the next unless it sets them.
     - `observe(self, out)` writes the observation into `out`, which starts as zeros.
-    - `step(self, action, rng)` plays one tick, and returns the reward and whether it terminated.
+    - `step(self, action, rng)` plays one time step, and returns `(reward, terminated)`.
 
     With `seats` or `species` it has several agents. Then the methods are `observe(self, seat,
     out)` and `step(self, actions, rng)`, which sets `self.agents[seat].reward`, and returns true
@@ -44,9 +46,9 @@ class CompiledEnv:
     """
 
     observation_space: Any
-    """One agent's, or a dict of them by species."""
+    """One agent's observation space, or a dict of them by species."""
     action_space: Any
-    """One agent's, or a dict of them by species."""
+    """One agent's action space, or a dict of them by species."""
     state_space: Any
     """Optional: the space of what `state` writes, for a central critic."""
     fields: dict[str, Any] = {}  # noqa: RUF012

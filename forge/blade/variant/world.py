@@ -21,6 +21,8 @@ _MOST_FREEZE = np.iinfo(np.int16).max  # It is observed.
 
 
 class VariantWorld(World):
+    """A batch of a `Variant`'s worlds, as `God.env` and in `Sword.reward`. It is a `World`."""
+
     def __init__(
         self, book: Rulebook, config: WorldConfig, worlds: range, seed: int = 0, **options: Any
     ) -> None:

@@ -46,7 +46,7 @@ class Key(NamedTuple):
 
 
 class Chart(Figure):
-    """A figure that shows in a notebook by itself."""
+    """The Matplotlib `Figure` that each `plot_` function returns. It shows itself in a notebook."""
 
     missing: str | None = None
     """Why there was nothing to draw, if so."""

@@ -30,12 +30,14 @@ _ALWAYS = {
 
 
 class Run:
-    """A run's folder as pandas tables. It can be given wherever a run's folder is expected.
+    """A run's settings and its log, as pandas tables.
 
-    Each table is read when it is first used. Load the run again to see newer rows.
+    `train`, `resume`, `optimise` and `load_run` return one, and you can give it to any function
+    that takes a run's folder. docs/formats.md lists the columns of each table. A table is read
+    when you first use it, so load the run again to see newer rows.
 
-    Args:
-        folder: The run's folder. The run may still be training.
+    Attributes:
+        path: The run's folder.
     """
 
     def __init__(self, folder: PathLike) -> None:
@@ -49,7 +51,7 @@ class Run:
             )
         folders = run_files.species(self.path)
         self.species: dict[str, Run] = {name: type(self)(own) for name, own in folders.items()}
-        """The run of each, by name. The tables here then hold all theirs, with a `species`."""
+        """Each species' own `Run`, by name. This run's tables join theirs, with a `species`."""
         self.config: dict[str, Any] = self._read_config(source) if source.is_file() else {}
         """The settings, as nested plain data. Empty for a log that a bare Quill wrote."""
 
@@ -75,7 +77,7 @@ class Run:
 
     @functools.cached_property
     def lives(self) -> pd.DataFrame:
-        """A row for each finished life."""
+        """A row for each finished episode or life, with its `member`, `lifetime` and `reward`."""
         if self.species:
             return self._joined(attrgetter("lives"))
         return _frame("lives", self._log.read("lives"), death_causes(self))
@@ -98,7 +100,10 @@ class Run:
 
     @functools.cached_property
     def updates(self) -> pd.DataFrame:
-        """A row for each update. An array has a column for each item: `score_m` is member m's."""
+        """A row for each update, with its `score`, `agent_steps` and losses.
+
+        A value that each member has gets a column for each: `score_0`, `score_1` and so on.
+        """
         if self.species:
             return self._joined(attrgetter("updates"))
         table = self._log.read("updates")
@@ -148,7 +153,7 @@ class Run:
 
     @property
     def best_row(self) -> np.ndarray:
-        """Of a function's run: the row with the highest fitness that was played."""
+        """After `optimise`: the row with the highest fitness that was evaluated."""
         return self._best["row"][-1].copy()
 
     @property

@@ -13,7 +13,14 @@ _BY_CELL = ("rows", "fitness", "measures", "times", "updates")
 
 
 class Offer(NamedTuple):
-    """What became of some rows. Each array has an entry for each."""
+    """A named tuple that says what became of the rows that were offered to an archive.
+
+    Attributes:
+        fitness: Each row's fitness.
+        measures: Each row's measures.
+        cells: Each row's cell, or -1 if its fitness or a measure is not finite.
+        entered: Whether each row became its cell's elite.
+    """
 
     fitness: np.ndarray
     measures: np.ndarray

@@ -21,7 +21,7 @@ _ONLY = np.zeros(1, np.int64)
 
 
 class Actor:
-    """A trained policy. Call it with an observation, and an `info` with any mask, to act."""
+    """A trained policy, from `load_policy`. Call it with an observation to get an action."""
 
     def __init__(
         self, saved: SavedPolicy, code: Mapping[str, Any], greedy: bool, seed: int

@@ -14,10 +14,20 @@ class AugmentedRandomSearch(Strategy):
         section = "ars"
 
         sigma: float | None = setting(
-            None, "Deviation of each weight; none is 1.5 / √D", low=1e-12, high=1e6
+            None,
+            "The standard deviation of the noise on each weight. By default, 1.5 / √D",
+            low=1e-12,
+            high=1e6,
         )
-        step: float | None = setting(None, "The step size; none is half of sigma", low=0, high=1e6)
-        top: float = setting(0.5, "The share of the directions that is kept", low=0, high=1)
+        step: float | None = setting(
+            None, "The step size. By default, half of `sigma`", low=0, high=1e6
+        )
+        top: float = setting(
+            0.5,
+            "The share of the directions, best first, that a step is computed from",
+            low=0,
+            high=1,
+        )
 
     settings: Settings
     crowd = 2

@@ -24,17 +24,32 @@ class CMAMAE(QualityDiversity):
     class Settings(AlgorithmSettings):
         section = "cma_mae"
 
-        sigma: float = setting(0.5, "An emitter's first deviation", low=1e-30, high=1e6)
-        covariance: str = setting(
-            "auto", "`auto` is full up to 1,000 weights", choices=("auto", "full", "separable")
+        sigma: float = setting(
+            0.5,
+            "The initial standard deviation of each emitter, which is one CMA-ES",
+            low=1e-30,
+            high=1e6,
         )
-        batch: int = setting(36, "The least members to an emitter, if there are so many", low=2)
+        covariance: str = setting(
+            "auto",
+            "`auto` is a full covariance for up to 1,000 weights, and a diagonal (`separable`) one "
+            "for more",
+            choices=("auto", "full", "separable"),
+        )
+        batch: int = setting(
+            36, "The members are divided into emitters of at least this size", low=2
+        )
         rate: float = setting(
-            0.01, "How fast thresholds rise: 0 is CMA-ES, and 1 is CMA-ME", low=0, high=1
+            0.01,
+            "The archive's learning rate, at which a cell's threshold rises. 0 gives CMA-ES, and 1 "
+            "gives CMA-ME",
+            low=0,
+            high=1,
         )
         parents: str = setting(
             "half",
-            "An emitter learns from its better half, or from the rows that beat their thresholds",
+            "Whether an emitter learns from its better half, or only from the samples that beat "
+            "their cells' thresholds",
             choices=("half", "improving"),
         )
 

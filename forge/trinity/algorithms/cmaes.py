@@ -28,15 +28,19 @@ class CMAES(Strategy):
         section = "cmaes"
 
         sigma: float | None = setting(
-            None, "First deviation of each weight; none is 4.5 / √D", low=1e-12, high=1e12
+            None,
+            "The initial standard deviation of each weight. By default, 4.5 / √D",
+            low=1e-12,
+            high=1e12,
         )
         covariance: str = setting(
             "auto",
-            "`auto` is full up to 1,000 weights",
+            "`auto` is a full covariance for up to 1,000 weights, and a diagonal (`separable`) one "
+            "for more",
             choices=("auto", "full", "separable"),
         )
         doublings: int = setting(
-            9, "Restarts that double the population; later ones keep it", low=0, high=20
+            9, "The first so many restarts each double the population", low=0, high=20
         )
 
         def first(self, size: int) -> tuple[float, bool]:

@@ -20,7 +20,10 @@ class EvolutionStrategy(Search):
         section = "es"
 
         sigma: float = setting(
-            0.1, "Deviation of each weight around the centre", low=1e-9, high=1e6
+            0.1,
+            "The standard deviation of the noise that is added to each weight of the centre",
+            low=1e-9,
+            high=1e6,
         )
 
     settings: Settings

@@ -22,17 +22,25 @@ class GeneticAlgorithm(Search):
         section = "ga"
 
         sigma: float = setting(
-            0.1, "Deviation of the noise on each weight of a child", low=0, high=1e6
+            0.1, "The standard deviation of the mutation of each weight", low=0, high=1e6
         )
         selection: str = setting(
-            "truncation", "How parents are drawn", choices=("truncation", "tournament")
+            "truncation", "How parents are chosen", choices=("truncation", "tournament")
         )
-        parents: float = setting(0.25, "`truncation`: the fittest share that breeds", low=0, high=1)
+        parents: float = setting(
+            0.25,
+            "With `truncation`: the fittest share of the members, which become parents",
+            low=0,
+            high=1,
+        )
         tournament: int = setting(
-            3, "`tournament`: members drawn for each parent", low=1, high=65536
+            3,
+            "With `tournament`: each parent is the fittest of this many random members",
+            low=1,
+            high=65536,
         )
         crossover: float = setting(0.0, "Share of children that have two parents", low=0, high=1)
-        elites: int = setting(1, "The fittest members that are kept as they are", low=0)
+        elites: int = setting(1, "How many members of the highest rank survive unchanged", low=0)
 
     settings: Settings
 

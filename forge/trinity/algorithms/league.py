@@ -42,19 +42,41 @@ class League(Algorithm):
         comes_with: ClassVar = {"opponents.share": 0.65, "league.exploiters": None}
 
         learner: str = setting(
-            "ppo", "What each member learns by", choices=("ppo", "pg", *OFF_POLICY, OWN_CLASS)
+            "ppo",
+            "The gradient method that trains each member",
+            choices=("ppo", "pg", *OFF_POLICY, OWN_CLASS),
         )
         priority: str = setting(
-            "hard", "Which opponents are met most", choices=("hard", "even", "uniform")
+            "hard",
+            "Which opponents a member plays most: those that it loses to, those that it is even "
+            "with, or all alike",
+            choices=("hard", "even", "uniform"),
         )
-        explore: float = setting(0.1, "Share of the opponents drawn evenly", low=0, high=1)
-        memory: int = setting(200, "About the most games that a win rate rests on", low=1)
-        match_ticks: int = setting(512, "Ticks in a game, where worlds have no episodes", low=1)
+        explore: float = setting(
+            0.1,
+            "The share of opponents that are drawn uniformly, whatever their priority",
+            low=0,
+            high=1,
+        )
+        memory: int = setting(
+            200, "A win rate is estimated from about this many recent games", low=1
+        )
+        match_ticks: int = setting(
+            512, "The length of a game in ticks, in worlds that have no episodes", low=1
+        )
         handicap: float = setting(
-            0.0, "The share of its births that an unbeaten side loses", low=0, high=0.99
+            0.0, "A side that wins every game loses this share of its births", low=0, high=0.99
         )
-        exploiters: int = setting(0, "How many of the members are exploiters", low=0)
-        reset: int = setting(100, "Updates until an exploiter is frozen and starts anew", low=1)
+        exploiters: int = setting(
+            0,
+            "How many members are exploiters, which play only frozen copies of the other members",
+            low=0,
+        )
+        reset: int = setting(
+            100,
+            "After this many updates, an exploiter is frozen and starts again from new weights",
+            low=1,
+        )
 
     settings: Settings
     freezes_opponents = shares_worlds = True

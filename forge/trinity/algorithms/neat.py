@@ -37,25 +37,42 @@ class NEAT(Search):
         section = "neat"
 
         niches: int = setting(
-            10, "The number of niches that the threshold adapts to. 0 keeps it fixed", low=0
+            10,
+            "The number of niches (NEAT's species) that `threshold` adapts to give. With 0, the "
+            "threshold is fixed",
+            low=0,
         )
-        threshold: float = setting(3.0, "The distance within which genomes share a niche", low=1e-6)
+        threshold: float = setting(
+            3.0, "The compatibility distance within which genomes share a niche", low=1e-6
+        )
         weight_distance: float = setting(
-            0.4, "The distance for a mean difference of 1 in weights. A lone gene adds 1", low=0
+            0.4,
+            "How much the mean difference in weights counts in that distance. A gene that only one "
+            "genome has counts 1",
+            low=0,
         )
         stagnation: int = setting(
-            15, "Generations without a new record after which a niche dies out", low=1
+            15, "A niche dies out after this many generations without improving", low=1
         )
         parents: float = setting(0.2, "The fittest share of a niche that breeds", low=0, high=1)
         crossover: float = setting(0.75, "Share of children that have two parents", low=0, high=1)
         mixing: float = setting(
-            0.0, "Probability of following the less fit parent on a lone gene", low=0, high=0.5
+            0.0,
+            "The probability that a child follows its less fit parent on a gene that only one "
+            "parent has",
+            low=0,
+            high=0.5,
         )
         sigma: float = setting(
-            2.0, "The greatest deviation of the noise on weights", low=0, high=100
+            2.0, "The largest standard deviation of the mutation of weights", low=0, high=100
         )
         weights: float = setting(0.8, "Share of a child's weights that mutate", low=0, high=1)
-        redraw: float = setting(0.05, "Share of those that are drawn anew", low=0, high=1)
+        redraw: float = setting(
+            0.05,
+            "The share of those mutations that draw a new weight, in place of adding noise",
+            low=0,
+            high=1,
+        )
         add_connection: float = setting(
             0.3, "Mean number of connections that a child gains", low=0, high=100
         )
@@ -64,9 +81,12 @@ class NEAT(Search):
             0.05, "Mean number of connections that a child loses", low=0, high=100
         )
         first_connections: int | None = setting(
-            None, "A founder's. By default it has all, or 32 if there are over 128", low=1
+            None,
+            "The number of connections in a first genome. By default it is fully connected, or has "
+            "32 if that would be over 128",
+            low=1,
         )
-        max_connections: int = setting(1024, "The most in a genome", low=1, high=2**16)
+        max_connections: int = setting(1024, "The most connections in a genome", low=1, high=2**16)
         max_nodes: int = setting(64, "The most hidden nodes in a genome", low=0, high=2**12)
         sample: bool = setting(False, "Sample discrete actions, in place of taking the likeliest")
         until_fitness: float | None = setting(None, "Stop when a member's fitness is this or more")

@@ -27,18 +27,26 @@ class NoveltySearch(GeneticAlgorithm, QualityDiversity):
     class Settings(GeneticAlgorithm.Settings):
         section = "novelty"
 
-        neighbours: int = setting(15, "Novelty is the mean distance to so many", low=1, high=1024)
+        neighbours: int = setting(
+            15, "Novelty is the mean distance to this many nearest behaviours", low=1, high=1024
+        )
         fitness_weight: float = setting(
-            0.0, "Fitness's share of a member's rank; the rest is novelty's", low=0, high=1
+            0.0,
+            "Members are ranked by a mix of fitness and novelty. This is the weight of fitness",
+            low=0,
+            high=1,
         )
         local_competition: bool = setting(
             False, "Rank by two objectives: novelty, and the share of neighbours that are less fit"
         )
         remembered: float = setting(
-            0.1, "Each behaviour's probability of joining the past behaviours", low=0, high=1
+            0.1, "The probability that a behaviour is added to the past behaviours", low=0, high=1
         )
         capacity: int = setting(
-            20_000, "The most past behaviours; a random part is kept", low=0, high=10**7
+            20_000,
+            "The most past behaviours that are kept. Beyond it, random ones are dropped",
+            low=0,
+            high=10**7,
         )
 
     settings: Settings

@@ -34,29 +34,44 @@ class NSGA2(Search):
     class Settings(AlgorithmSettings):
         section = "nsga2"
 
-        objectives: tuple[str, ...] = setting((), "The columns of `lives` to maximise: 2 to 16")
+        objectives: tuple[str, ...] = setting((), "The 2 to 16 columns of `lives` to maximise")
         reference: tuple[float, ...] = setting(
-            (), "Where the hypervolume begins; none keeps below all points of the front"
+            (),
+            "The hypervolume's reference point. By default it is kept below every point of the "
+            "front",
         )
         crossover: float | None = setting(
             None,
-            "Share of children with two parents; none is 0.9 for a function, and 0 for a network",
+            "The share of children that have two parents. By default, 0.9 for a function and 0 for "
+            "a network",
             low=0,
             high=1,
         )
-        crossover_eta: float = setting(15.0, "The larger, the nearer a child to a parent", low=0)
+        crossover_eta: float = setting(
+            15.0,
+            "The distribution index of crossover. A larger one keeps children nearer to their "
+            "parents",
+            low=0,
+        )
         mutation: float | None = setting(
             None,
-            "Share of a child's numbers that mutate; none is 1 / D for a function, and else 1",
+            "The share of a child's numbers that mutate. By default, 1 / D for a function and 1 "
+            "for a network",
             low=0,
             high=1,
         )
-        mutation_eta: float = setting(20.0, "With bounds: the larger, the smaller a step", low=0)
-        sigma: float = setting(0.1, "Without bounds: deviation of a mutation", low=0, high=1e6)
+        mutation_eta: float = setting(
+            20.0,
+            "With bounds: the distribution index of mutation. A larger one gives smaller steps",
+            low=0,
+        )
+        sigma: float = setting(
+            0.1, "Without bounds: the standard deviation of a mutation", low=0, high=1e6
+        )
         remeasure: int | None = setting(
             None,
-            "Generations between those in which survivors play again; 0 is never, and none is 4, "
-            "or 0 for a function or with `algo.fixed_seed`",
+            "Evaluate the survivors again after every so many generations, or never if it is 0. "
+            "The default is 4, or 0 for a function or with `algo.fixed_seed`",
             low=0,
         )
 

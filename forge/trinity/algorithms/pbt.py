@@ -35,15 +35,25 @@ class PopulationBasedTraining(Algorithm):
         section = "pbt"
 
         learner: str = setting(
-            "ppo", "What each member learns by", choices=("ppo", "pg", *OFF_POLICY, OWN_CLASS)
+            "ppo",
+            "The gradient method that trains each member",
+            choices=("ppo", "pg", *OFF_POLICY, OWN_CLASS),
         )
-        interval: int = setting(8, "Updates between replacements", low=1)
+        interval: int = setting(8, "The number of updates between two rounds of replacement", low=1)
         share: float = setting(
-            0.25, "The weakest share, which copies the strongest", low=0, high=0.5
+            0.25,
+            "The weakest share of the members, which are replaced by copies of the strongest",
+            low=0,
+            high=0.5,
         )
-        factor: float = setting(1.25, "A mutation multiplies or divides by this", low=1, high=1e6)
+        factor: float = setting(
+            1.25, "A mutation multiplies or divides a hyperparameter by this", low=1, high=1e6
+        )
         redraw: float = setting(
-            0.1, "Probability that it draws within the bounds instead", low=0, high=1
+            0.1,
+            "The probability that a mutation draws a new value within the bounds instead",
+            low=0,
+            high=1,
         )
         lr_min: float = setting(1e-4, "Lowest learning rate", low=0, high=1e6)
         lr_max: float = setting(2e-2, "Highest learning rate", low=0, high=1e6)
@@ -52,13 +62,27 @@ class PopulationBasedTraining(Algorithm):
         discount_min: float = setting(0.9, "Lowest discount", low=0, high=1)
         discount_max: float = setting(0.999, "Highest discount", low=0, high=1)
         lr_start: float | None = setting(
-            None, "Members start around this rate; giving `optim.lr` sets it", low=0, high=1e6
+            None,
+            "Members start with learning rates around this. Giving `optim.lr` sets it",
+            low=0,
+            high=1e6,
         )
-        entropy_start: float | None = setting(None, "The same for `algo.entropy`", low=0)
-        discount_start: float | None = setting(None, "The same for `algo.discount`", low=0, high=1)
+        entropy_start: float | None = setting(
+            None,
+            "Members start with entropy weights around this. Giving `algo.entropy` sets it",
+            low=0,
+        )
+        discount_start: float | None = setting(
+            None,
+            "Members start with discounts around this. Giving `algo.discount` sets it",
+            low=0,
+            high=1,
+        )
 
         traits: tuple[str, ...] = setting(
-            _USUAL, "The float settings that evolve, such as `algo.clip` or `own.epsilon`"
+            _USUAL,
+            "The hyperparameters that evolve. Others that can are `algo.clip` and floats of your "
+            "own, such as `own.epsilon`",
         )
 
         def check(self) -> None:

@@ -19,16 +19,26 @@ class PGPE(Strategy):
         section = "pgpe"
 
         sigma: float | None = setting(
-            None, "First deviation of each weight; none is 4.5 / √D", low=1e-12, high=1e6
+            None,
+            "The initial standard deviation of each weight. By default, 4.5 / √D",
+            low=1e-12,
+            high=1e6,
         )
         max_speed: float | None = setting(
-            None, "The centre's longest step; none is sigma √D / 15", low=0, high=1e6
+            None,
+            "The longest step that the centre may take. By default, sigma √D / 15",
+            low=0,
+            high=1e6,
         )
         step: float = setting(
-            0.5, "Each gradient's length, as a share of `max_speed`", low=0, high=1
+            0.5, "Each gradient is scaled to this share of `max_speed`", low=0, high=1
         )
-        momentum: float = setting(0.9, "Share of the last step that is kept", low=0, high=1)
-        sigma_lr: float = setting(0.1, "The deviations' learning rate", low=0, high=1e6)
+        momentum: float = setting(
+            0.9, "The share of the last step that is carried into the next", low=0, high=1
+        )
+        sigma_lr: float = setting(
+            0.1, "The learning rate of the standard deviations", low=0, high=1e6
+        )
 
     settings: Settings
     crowd = 4

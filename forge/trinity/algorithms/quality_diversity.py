@@ -17,6 +17,7 @@ class QualityDiversity(Search):
 
     @property
     def archive(self) -> RunArchive:
+        """The run's elites, as a `RunArchive`."""
         assert self.pantheon.elite_archive
         return self.pantheon.elite_archive
 

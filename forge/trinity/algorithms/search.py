@@ -25,10 +25,13 @@ _NOT_STATE |= {"_archivist"}
 
 
 class Search(Algorithm):
-    """The base class of methods that need only each row's fitness. Write `ask` and `tell`.
+    """The base class of methods that need only each policy's fitness. Give a subclass as `algo=`.
 
-    Whatever those and `start` keep on `self` is saved with the run. The arguments are as for
-    `Algorithm`.
+    In each generation Forge calls `ask` for a row of weights for each member, plays the rows, and
+    gives their fitness to `tell`. Fitness is the mean return, and higher is better.
+
+    Whatever `start`, `ask` and `tell` keep on `self` is saved with the run, so it resumes exactly.
+    The arguments are as for `Algorithm`.
     """
 
     ranks_members = True
@@ -60,7 +63,10 @@ class Search(Algorithm):
 
     @abstractmethod
     def tell(self, rows: Any, fitness: np.ndarray) -> None:
-        """Learn from the `fitness` of `rows`. Higher is better, and NaN means it did not play."""
+        """Learn from the `[P]` `fitness` of the `rows` that `ask` returned.
+
+        Higher is better. NaN means that a row did not play.
+        """
 
     @functools.cached_property
     def _archivist(self) -> Archivist:

@@ -27,17 +27,27 @@ class Selection(Algorithm):
 
         learner: str = setting(
             "ppo",
-            "What members learn by, if at all",
+            "The gradient method that trains each member, or `none`",
             choices=("ppo", "pg", "none", *OFF_POLICY, OWN_CLASS),
         )
         extinction: float = setting(
             0.5,
-            "A member has died out under this part of an even share of the living",
+            "A member is replaced when its share of the living agents falls below this fraction of "
+            "an even share",
             low=0,
             high=1,
         )
-        sigma: float = setting(0.01, "Deviation of the noise on its successor", low=0, high=1e6)
-        grace: int = setting(128, "Ticks in which a new member gets an even share or more", low=0)
+        sigma: float = setting(
+            0.01,
+            "The standard deviation of the mutation of the member that replaces it",
+            low=0,
+            high=1e6,
+        )
+        grace: int = setting(
+            128,
+            "For this many ticks, a new member gets at least an even share of the births",
+            low=0,
+        )
 
     settings: Settings
     god = NaturalSelection

@@ -15,27 +15,39 @@ class ArchiveConfig(Section):
     section = "archive"
 
     measures: tuple[str, ...] = setting(
-        (), "The columns of `lives` that place a member. With none, there is no archive"
+        (),
+        "The columns of `lives` that describe a policy's behaviour. With none, there is no archive",
     )
-    function: str = setting("", "`module:function` of your own that makes more such columns")
+    function: str = setting(
+        "", "Your `module:function` that computes further columns for `measures` to name"
+    )
     low: tuple[float, ...] = setting(
-        (0.0,), "Where each measure's cells begin, or one number for all", low=-1e100, high=1e100
+        (0.0,), "The lower bound of each measure, or one bound for all", low=-1e100, high=1e100
     )
-    high: tuple[float, ...] = setting((1.0,), "Where they end", low=-1e100, high=1e100)
-    kind: str = setting("grid", "A grid, or a Voronoi tessellation", choices=("grid", "cvt"))
-    cells: tuple[int, ...] = setting((20,), "`grid`: cells along each measure", low=1)
-    centroids: int = setting(1024, "`cvt`: cells in all", low=1, high=100_000)
+    high: tuple[float, ...] = setting(
+        (1.0,), "The upper bound of each measure, or one bound for all", low=-1e100, high=1e100
+    )
+    kind: str = setting(
+        "grid",
+        "Whether the cells are a grid or a centroidal Voronoi tessellation",
+        choices=("grid", "cvt"),
+    )
+    cells: tuple[int, ...] = setting(
+        (20,), "With `grid`: the number of cells along each measure", low=1
+    )
+    centroids: int = setting(1024, "With `cvt`: the total number of cells", low=1, high=100_000)
     fitness: str = setting(
         "reward",
-        "What elites are ranked by; `score` is the environment's, such as lifetime",
+        "Whether elites are ranked by reward, or by the environment's score, such as lifetime",
         choices=("reward", "score"),
     )
     offset: float | None = setting(
         None,
-        "Where the QD score and `cma-mae`'s thresholds begin; none follows the lowest fitness",
+        "The QD score and `cma-mae`'s thresholds count from this fitness. By default it "
+        "follows the lowest fitness so far",
     )
     remeasure: int = setting(
-        0, "Generations between those in which elites play again; 0 is never", low=0
+        0, "Evaluate elites again after every so many generations. 0 turns this off", low=0
     )
 
     def __post_init__(self) -> None:

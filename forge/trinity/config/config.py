@@ -123,12 +123,12 @@ class Config(Section):
     section may be given as a mapping: `Config(NPOP=4, world={"combat": True})`.
     """
 
-    NPOP: int = setting(8, "Members: rows of the parameter tensor", low=1)
+    NPOP: int = setting(8, "The number of members, which are the policies of the population", low=1)
     MODELDIR: str = setting("logs/default", "The run's folder")
-    SHAREINIT: bool = setting(False, "Start all members from the same weights")
-    LOAD: bool = setting(False, "Load the latest checkpoint")
-    BEST: bool = setting(False, "Load the best checkpoint")
-    TEST: bool = setting(False, "Play on held-out worlds, with no optimiser, and write nothing")
+    SHAREINIT: bool = setting(False, "Start all members from the same random weights")
+    LOAD: bool = setting(False, "Resume from the latest checkpoint, as `forge resume` does")
+    BEST: bool = setting(False, "Resume from the best checkpoint, as `forge resume --best` does")
+    TEST: bool = setting(False, "Play in unseen worlds without learning, and write nothing")
 
     run: RunConfig = field(default_factory=RunConfig)
     env: EnvConfig = field(default_factory=EnvConfig)

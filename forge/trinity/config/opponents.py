@@ -14,12 +14,17 @@ class OpponentsConfig(Section):
     section = "opponents"
 
     share: float = setting(
-        0.0, "Share of the births, or of a league's games, for fixed opponents", low=0, high=0.95
+        0.0,
+        "The share of the births, or of a league's games, that goes to opponents that do not learn",
+        low=0,
+        high=0.95,
     )
-    scripted: tuple[str, ...] = setting((), "The scripted agents among them")
-    runs: tuple[str, ...] = setting((), "The other runs and checkpoint files among them")
-    snapshots: int = setting(8, "The frozen past members among them", low=0, high=4096)
-    interval: int = setting(25, "Updates between one member's freezing and the next's", low=1)
+    scripted: tuple[str, ...] = setting((), "The names of scripted agents to use as opponents")
+    runs: tuple[str, ...] = setting((), "Other runs and checkpoint files to use as opponents")
+    snapshots: int = setting(
+        8, "How many frozen copies of past members are kept as opponents", low=0, high=4096
+    )
+    interval: int = setting(25, "The number of updates between two frozen copies", low=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,11 +40,16 @@ class EvaluationConfig(Section):
     section = "evaluation"
 
     interval: int = setting(
-        0, "Updates between the games that choose the best; 0 uses the training score", low=0
+        0,
+        "Evaluate after every so many updates, and choose the best checkpoint by the result. "
+        "With 0, the training score chooses it",
+        low=0,
     )
-    opponents: tuple[str, ...] = setting((), "The scripted agents in those games")
-    worlds: int = setting(8, "Worlds in a game", low=1, high=65536)
-    ticks: int = setting(400, "A game scores the lives that begin in this many ticks", low=1)
+    opponents: tuple[str, ...] = setting(
+        (), "The scripted agents that the members are evaluated against"
+    )
+    worlds: int = setting(8, "The number of worlds in an evaluation", low=1, high=65536)
+    ticks: int = setting(400, "An evaluation scores the lives that begin in this many ticks", low=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()

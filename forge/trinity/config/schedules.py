@@ -59,9 +59,11 @@ class Curve(NamedTuple):
 class ScheduleConfig(Section):
     section = "schedule"
 
-    lr: str = setting("", "[Points](steering.md#schedules) for `optim.lr`, in place of annealing")
-    entropy: str = setting("", "Points for `algo.entropy`, such as `0:0.01 500:0`")
-    clip: str = setting("", "Points for `algo.clip`")
+    lr: str = setting("", "A schedule for `optim.lr`, in place of annealing")
+    entropy: str = setting(
+        "", "A schedule for `algo.entropy`. `0:0.01 500:0` falls from 0.01 to 0 over 500 updates"
+    )
+    clip: str = setting("", "A schedule for `algo.clip`")
 
     def __post_init__(self) -> None:
         super().__post_init__()

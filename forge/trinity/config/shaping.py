@@ -12,11 +12,19 @@ class ShapingConfig(Section):
     section = "shaping"
 
     damage: float = setting(
-        0.0, "Reward for each point dealt to another member's agent", low=-_MOST, high=_MOST
+        0.0, "Reward for each point of damage to another member's agent", low=-_MOST, high=_MOST
     )
-    kin_damage: float = setting(0.0, "Reward for each point dealt to kin", low=-_MOST, high=_MOST)
+    kin_damage: float = setting(
+        0.0,
+        "Reward for each point of damage to an agent of the same member",
+        low=-_MOST,
+        high=_MOST,
+    )
     kill: float = setting(
-        0.0, "Reward for hitting another member's agent as it dies", low=-_MOST, high=_MOST
+        0.0,
+        "Reward for hitting another member's agent in the tick that it dies",
+        low=-_MOST,
+        high=_MOST,
     )
 
     @property

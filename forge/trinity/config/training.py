@@ -21,27 +21,50 @@ ALGORITHMS += OFF_POLICY
 class RunConfig(Section):
     section = "run"
 
-    seed: int = setting(0, "Every random stream derives from it", low=0)
-    worlds: int = setting(64, "Worlds in all, divided among the workers", low=1)
-    workers: int = setting(2, "Workers", low=1, high=4096)
+    seed: int = setting(0, "The seed of every random generator in the run", low=0)
+    worlds: int = setting(
+        64, "The number of copies of the environment, which are divided among the workers", low=1
+    )
+    workers: int = setting(
+        2,
+        "The number of workers that play worlds and compute gradients in parallel",
+        low=1,
+        high=4096,
+    )
     backend: str = setting(
         "auto",
-        "`auto` is `ray` with a `ray_address`, `inline` for one worker, and else `process`",
+        "Where workers run. `auto` means `ray` if there is a `ray_address`, `inline` (in this "
+        "process) for one worker, and otherwise `process`",
         choices=("auto", *BACKENDS),
     )
     staleness: int = setting(
-        0, "Learners: updates that a slow worker may fall behind; 0 waits for all", low=0
+        0,
+        "For gradient methods: how many updates a slow worker may fall behind. With 0, every "
+        "update waits for all workers",
+        low=0,
     )
     device: str = setting("cpu", "`cpu`, `cuda:N`, or `cuda` to spread workers over all GPUs")
-    updates: int | None = setting(None, "Stop at this many updates in all", low=0)
-    steps: int | None = setting(None, "Stop at this many agent-steps in all", low=0)
-    seconds: float | None = setting(None, "Stop after this much training in one call", low=0)
-    worker_timeout: float = setting(300.0, "Seconds of silence that mean a worker hangs", low=0.1)
-    worker_restarts: int = setting(3, "Times that lost workers are replaced in one call", low=0)
+    updates: int | None = setting(
+        None, "Stop when the run has made this many updates, resumes included", low=0
+    )
+    steps: int | None = setting(
+        None, "Stop when the run has played this many agent-steps, resumes included", low=0
+    )
+    seconds: float | None = setting(
+        None, "Stop after this many seconds of training. Each resume counts from 0", low=0
+    )
+    worker_timeout: float = setting(
+        300.0, "A worker that is silent for this many seconds counts as lost", low=0.1
+    )
+    worker_restarts: int = setting(
+        3, "How many times lost workers are replaced before training stops", low=0
+    )
     ray_address: str | None = setting(
         None, "The Ray cluster to join, as `HOST:PORT` or `auto`. It is not stored with the run"
     )
-    until_score: float | None = setting(None, "Stop when the smoothed score is this or more")
+    until_score: float | None = setting(
+        None, "Stop when the moving average of the score reaches this"
+    )
 
 
 @dataclass(frozen=True)
@@ -49,31 +72,50 @@ class EnvConfig(Section):
     section = "env"
 
     id: str = setting(
-        SURVIVAL, "`survival`, `compiled:NAME`, `gym:ID`, `envpool:ID` or `module:callable`"
+        SURVIVAL,
+        "The environment: `survival`, `compiled:NAME`, `gym:ID`, `envpool:ID`, or your own as "
+        "`module:callable`",
     )
-    kwargs: Keywords = setting({}, "Keyword arguments for it")  # noqa: RUF009
+    kwargs: Keywords = setting({}, "Keyword arguments for the environment")  # noqa: RUF009
     vector: bool = setting(
-        True, "Use a Gymnasium id's vector form, if it has one; give a function many rows at once"
+        True,
+        "Use Gymnasium's vectorised version of the environment, if it has one. In `optimise`, "
+        "give the function many rows at once",
     )
-    compiled: bool = setting(True, "Compile a `CompiledEnv`. False runs it as Python, to debug it")
-    seats: int | None = setting(None, "PettingZoo: most agents in a world at once", low=1)
+    compiled: bool = setting(
+        True, "Compile a `CompiledEnv`. Set it to false to debug one as plain Python"
+    )
+    seats: int | None = setting(
+        None, "For PettingZoo: the most agents that are in one world at once", low=1
+    )
     assign: str = setting(
         "turn",
-        "How agents get members; `own` is your function",
+        "Which member plays each agent: the members in turn, by team, by your `assign` "
+        "function (`own`), or by species",
         choices=("turn", "team", "own", "species"),
     )
-    normalize_observations: bool = setting(True, "Standardise each Box, except for `ANN`")
+    normalize_observations: bool = setting(
+        True,
+        "Standardise Box observations by their running mean and variance. The survival world's "
+        "`ANN` does not need it",
+    )
     normalize_rewards: bool = setting(
-        True, "Centre and scale the rewards that are learned from, except the survival world's"
+        True,
+        "Centre and scale rewards for learning. Scores and the survival world's rewards are "
+        "never changed",
     )
     dimensions: int | None = setting(
-        None, "Makes `id` a function of rows of this many numbers", low=1
+        None, "The length of a row, if `id` is a function to optimise. `--size` sets it", low=1
     )
     low: tuple[float, ...] = setting(
-        (), "A function's lower bounds: one for each number, or one for all; -1e100 is none"
+        (),
+        "The lower bounds of a function's rows: one for each number, or one for all. -1e100 "
+        "means no bound",
     )
-    high: tuple[float, ...] = setting((), "Its upper bounds; 1e100 is none")
-    species: str = setting("", "Forge sets it: the one species that this run is of")
+    high: tuple[float, ...] = setting(
+        (), "The upper bounds of a function's rows. 1e100 means no bound"
+    )
+    species: str = setting("", "The species that this part of a run trains. Forge sets it")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,20 +139,45 @@ class EnvConfig(Section):
 class NetworkConfig(Section):
     section = "network"
 
-    id: str = setting("auto", "`auto` chooses from the spaces; `module:callable` is your own")
-    recurrent: bool = setting(False, "`auto`: add a GRU")
-    embedding: int = setting(32, "`ANN`: width of its codes; a multiple of 4", low=1, high=4096)
+    id: str = setting(
+        "auto",
+        "`auto` is Forge's default network for the environment's spaces. Give your own as "
+        "`module:callable`",
+    )
+    recurrent: bool = setting(
+        False, "Give the default network a memory: a GRU or, for `neat`, recurrent connections"
+    )
+    embedding: int = setting(
+        32,
+        "The width of the encoders of the survival world's `ANN`. It must be a multiple of 4",
+        low=1,
+        high=4096,
+    )
     hidden: int = setting(
-        64, "Width of the hidden layers. `ANN` needs multiples of 4", low=1, high=16384
+        64,
+        "The width of the hidden layers. For `ANN` it must be a multiple of 4",
+        low=1,
+        high=16384,
     )
-    compiled: bool = setting(True, "Compile the network, or its layers, where that is possible")
+    compiled: bool = setting(
+        True, "Compile the network where that is possible. If false, it runs in torch"
+    )
     weights: str = setting(
-        "random", "What members start from; `own` is your `weights=`", choices=("random", "own")
+        "random",
+        "How members are initialised. Giving `weights=` sets it to `own`",
+        choices=("random", "own"),
     )
-    linear: bool = setting(False, "`auto`: one matrix that starts at 0, with no bias")
-    critic: bool = setting(True, "`auto`, except for `ANN`: estimate values. A search needs none")
-    greedy: bool = setting(False, "For searches: never sample actions, in training or afterwards")
-    central_critic: bool = setting(False, "Estimate values from the environment's `state()` too")
+    linear: bool = setting(
+        False, "Make the default network a linear policy that starts at 0 and has no bias"
+    )
+    critic: bool = setting(
+        True,
+        "Give the default network a value head. Searches do not need one, and `ANN` always has one",
+    )
+    greedy: bool = setting(
+        False, "For searches: always take the likeliest action, in training and afterwards"
+    )
+    central_critic: bool = setting(False, "Also give the critic the environment's global `state()`")
 
 
 @dataclass(frozen=True)
@@ -118,24 +185,48 @@ class AlgoConfig(Section):
     section = "algo"
 
     name: str = setting("pg", f"`{'`, `'.join(ALGORITHMS)}`, or `module:Class`")
-    loss: str = setting(STOCK_LOSS, "`auto` is the algorithm's; `module:function` is your own")
-    horizon: int = setting(32, "Ticks in an update's rollout", low=1)
-    discount: float = setting(0.99, "Discount per tick", low=0, high=1)
+    loss: str = setting(
+        STOCK_LOSS, "`auto` is the algorithm's loss. Give your own as `module:function`"
+    )
+    horizon: int = setting(32, "The length of an update's rollout, in ticks of each world", low=1)
+    discount: float = setting(0.99, "The discount factor, gamma", low=0, high=1)
     value_weight: float = setting(0.25, "Weight of the value loss", low=0)
     entropy: float = setting(0.01, "Weight of the entropy bonus", low=0)
-    sequence: int = setting(16, "Ticks that a recurrent network's gradient flows back", low=1)
-    gae_lambda: float = setting(0.9, "`ppo`: lambda of the advantage estimate", low=0, high=1)
-    clip: float = setting(0.2, "`ppo`: how far a probability's ratio may move from 1", low=0)
-    epochs: int = setting(1, "`ppo`: passes over each rollout", low=1)
-    minibatches: int = setting(8, "`ppo`: optimiser steps in a pass", low=1, high=65536)
-    episode_ticks: int = setting(1000, "Searches: ticks after which an episode is cut", low=1)
-    greedy: bool = setting(False, "Searches: take the likeliest actions, and do not sample")
-    episodes: int = setting(1, "Searches: episodes in each world in a generation", low=1)
-    common_seeds: bool = setting(False, "Searches: all members play from the same seeds")
-    fixed_seed: int | None = setting(
-        None, "Searches: common seeds count up from this in every generation", low=0, high=2**30
+    sequence: int = setting(
+        16, "For a recurrent network: the length of backpropagation through time, in ticks", low=1
     )
-    alive_bonus: float = setting(0.0, "Searches: the reward for each step that fitness leaves out")
+    gae_lambda: float = setting(
+        0.9, "For `ppo`: the lambda of generalised advantage estimation", low=0, high=1
+    )
+    clip: float = setting(
+        0.2, "For `ppo`: the probability ratio is clipped at this distance from 1", low=0
+    )
+    epochs: int = setting(1, "For `ppo`: the number of passes over each rollout", low=1)
+    minibatches: int = setting(
+        8, "For `ppo`: the number of optimiser steps in each pass", low=1, high=65536
+    )
+    episode_ticks: int = setting(
+        1000, "For searches: an episode is truncated after this many ticks", low=1
+    )
+    greedy: bool = setting(False, "For searches: take the likeliest actions, in place of sampling")
+    episodes: int = setting(
+        1, "For searches: how many episodes each world plays in a generation", low=1
+    )
+    common_seeds: bool = setting(
+        False,
+        "For searches: evaluate all members on the same seeds, to reduce the noise in fitness",
+    )
+    fixed_seed: int | None = setting(
+        None,
+        "For searches: evaluate on the same seeds in every generation, counting up from this one",
+        low=0,
+        high=2**30,
+    )
+    alive_bonus: float = setting(
+        0.0,
+        "For searches: subtract this from each step's reward in fitness, to cancel a bonus for "
+        "staying alive",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -149,35 +240,51 @@ class AlgoConfig(Section):
 class OptimConfig(Section):
     section = "optim"
 
-    name: str = setting("adam", "`ManualAdam` or `ManualSGD`", choices=("adam", "sgd"))
+    name: str = setting("adam", "The optimiser", choices=("adam", "sgd"))
     lr: float = setting(1e-3, "Learning rate", low=0, high=1e6)
     weight_decay: float = setting(
-        1e-5, "Share of each weight added to its gradient", low=0, high=1e6
+        1e-5,
+        "This multiple of each weight is added to its gradient (an L2 penalty)",
+        low=0,
+        high=1e6,
     )
     momentum: float = setting(0.9, "SGD's momentum, or Adam's first beta", low=0, high=0.9999)
     clip: float = setting(
-        5.0, "Bound on each element of the averaged gradient", low=1e-9, high=1e30
+        5.0, "Each element of the gradient is clipped to plus or minus this", low=1e-9, high=1e30
     )
     anneal_updates: int = setting(
-        0, "Updates over which the rate falls linearly; 0 is never", low=0
+        0,
+        "The learning rate falls linearly over this many updates. With 0, it stays constant",
+        low=0,
     )
-    anneal_to: float = setting(0.1, "Share of the rate that is left after them", low=0, high=1)
-    fresh: bool = setting(False, "With `--from`, start the optimiser anew")
+    anneal_to: float = setting(0.1, "The final learning rate, as a share of `lr`", low=0, high=1)
+    fresh: bool = setting(
+        False, "With `--from`, start with a new optimiser, in place of the other run's"
+    )
 
 
 @dataclass(frozen=True)
 class CheckpointConfig(Section):
     section = "checkpoint"
 
-    seconds: float = setting(10.0, "Time between writes of the checkpoints and the log", low=0)
-    every: int = setting(
-        0, "Keep the checkpoint of each multiple of this many updates. 0 is off", low=0
+    seconds: float = setting(
+        10.0, "The seconds between two writes of the checkpoints and the log", low=0
     )
-    snapshots: int = setting(6, "Earlier checkpoints kept, besides those of `every`", low=1)
+    every: int = setting(
+        0, "Also keep a checkpoint after every so many updates. 0 turns this off", low=0
+    )
+    snapshots: int = setting(
+        6, "How many earlier checkpoints are kept, besides those of `every`", low=1
+    )
     smoothing: float = setting(
-        0.9, "Share of its past that the smoothed score keeps", low=0, high=1
+        0.9,
+        "The decay of the score's moving average, which chooses the best checkpoint",
+        low=0,
+        high=1,
     )
     rollback: bool = setting(
-        True, "Go back to the best after `reset_tol` updates without a new one"
+        True, "Go back to the best checkpoint when the score has stopped improving"
     )
-    reset_tol: int = setting(256, "Saver's `resetTol`", low=1)
+    reset_tol: int = setting(
+        256, "With `rollback`: go back after this many updates without a new best", low=1
+    )

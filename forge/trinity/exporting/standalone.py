@@ -38,9 +38,12 @@ from forge.trinity.task import Spec, make_network
 
 
 class StandalonePolicy(nn.Module):
-    """Maps a batch of the environment's own observations to its likeliest actions.
+    """The `nn.Module` that `export` returns. It maps observations to the likeliest actions.
 
-    If `state_size` is not 0 it returns `(action, next_state)`. A life begins with a state of zeros.
+    Attributes:
+        state_size: The size of the recurrent state. If it is not 0, `forward` returns
+            `(action, next_state)`. An episode begins with a state of zeros.
+        masked: Whether the policy was trained with action masks.
     """
 
     mask_columns: torch.Tensor

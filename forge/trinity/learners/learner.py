@@ -21,9 +21,15 @@ from forge.trinity.networks.harness import check_parameters
 
 
 class Learner(nn.Module):
-    """A gradient method, written for one member. Each worker has an instance for each member.
+    """The base class of gradient methods, such as PPO and SAC. Give your subclass as `algo=`.
 
-    Write `loss`, or `learn` for another schedule of steps. docs/learners.md has examples.
+    Write it as if there were one policy: each worker makes an instance for each member. Override
+    `loss` to be called on minibatches of each rollout, as in PPO. Or override `learn` to choose
+    the batches and the optimiser steps yourself. docs/learners.md has examples.
+
+    Attributes:
+        observation_space: One agent's observation space.
+        action_space: One agent's action space.
     """
 
     Network: ClassVar[Callable[..., nn.Module] | None] = None

@@ -33,6 +33,14 @@ class FixedNormaliser:
 
 
 class RunArchive(Archive, FixedNormaliser):
+    """The elites of a quality-diversity search: the fittest row of weights in each cell.
+
+    Attributes:
+        rows: `[cells, D]`, each elite's weights.
+        fitness: `[cells]`, each elite's fitness. It is NaN for an empty cell.
+        measures: `[cells, measures]`, each elite's measures.
+    """
+
     offered: Offer
     """The archive's verdict on each row of the latest generation."""
 

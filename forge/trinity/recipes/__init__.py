@@ -19,9 +19,10 @@ RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml
 
 
 def load_config(recipe: PathLike = DEFAULT, base: str | Config | None = None) -> Config:
-    """A recipe by its name, or a TOML file's changes to the `recipe` that it names.
+    """Return the `Config` of a `recipe`, which is a recipe's name or the path of a TOML file.
 
-    A file that names none builds on `base`: `forage`, or `general` for another environment.
+    A file holds changes to the recipe that it names. If it names none, it changes `base`,
+    which by default is `forage`, or `general` for another environment.
     """
     path = Path(recipe).expanduser()
     if isinstance(recipe, str) and recipe.lower() in RECIPES:

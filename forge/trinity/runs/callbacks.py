@@ -19,7 +19,10 @@ from forge.trinity.task.curriculum import is_of_the_environment
 
 
 class Callback:
-    """Your code in a run: override any method. It runs in the trainer's process, not a worker."""
+    """The base class for code that runs during training. Override any of its methods.
+
+    Give an instance to `train` as `callbacks=`. It runs in the main process, not on a worker.
+    """
 
     @stock
     def on_optimiser_step(
@@ -48,7 +51,13 @@ class Callback:
 
 
 class Training:
-    """The run in progress, as a callback sees it."""
+    """The run in progress, which is given to each method of a `Callback`.
+
+    Attributes:
+        config: The run's `Config`.
+        pantheon: The server, a `Pantheon`.
+        net: The population, a `Model`. Its weights are `net.params`.
+    """
 
     def __init__(self, algorithm: Algorithm) -> None:
         self.config, self.pantheon, self.net = algorithm.config, algorithm.pantheon, algorithm.net

@@ -26,7 +26,7 @@ class Objective(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """The terms of the loss, for each sample. They are also the first of the `STATISTICS`."""
+    """A named tuple of the three terms of PPO's loss, for each sample."""
 
     policy_loss: torch.Tensor
     value_loss: torch.Tensor

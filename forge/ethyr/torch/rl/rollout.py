@@ -18,7 +18,7 @@ RAW = "\0raw "
 
 
 class Decision(NamedTuple):
-    """A policy's actions and values for `n` observations. All are on the policy's device."""
+    """The named tuple that `Sword.decide` returns for `n` agents, on the policy's device."""
 
     actions: torch.Tensor  # [n, parts]
     log_prob: torch.Tensor  # [n]

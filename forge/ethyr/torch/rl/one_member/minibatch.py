@@ -73,10 +73,26 @@ COLUMNS = ("actions", "old_log_prob", "advantages", "returns", "rewards", "termi
 
 
 class Minibatch:
-    """`len(batch)` agent-steps of one member, from one worker. It is valid for one update.
+    """A batch of one member's agent-steps, for a loss. It is valid for one update.
 
-    docs/losses.md lists its attributes. A tensor with a row for each sample may be set as an
-    attribute, and is then passed on to the batch's `minibatches` and to a `ReplayMemory`.
+    Each tensor has `len(batch)` rows. You may set such a tensor as a further attribute, and it is
+    then passed on to the batch's `minibatches` and to a `ReplayMemory`.
+
+    Attributes:
+        actions: `[n, parts]`, as they were sampled, before scaling to a Box's bounds.
+        old_log_prob: The log-probability of each action when it was sampled.
+        rewards: The rewards to learn from, normalised and with any bonus.
+        returns: The targets of the value function.
+        advantages: GAE advantages, standardised over the member's rollout.
+        terminated: Whether the episode ended with this step by the rules of the task.
+        truncated: Whether the episode was cut short after this step.
+        member: This member's number.
+        others: The numbers of the other members.
+        clip: This member's `algo.clip`.
+        value_weight: This member's `algo.value_weight`.
+        entropy_weight: This member's `algo.entropy`.
+        discount: This member's `algo.discount`.
+        gae_lambda: This member's `algo.gae_lambda`.
     """
 
     clip: float
