@@ -6,6 +6,7 @@ Plain autodoc would also show the methods and arguments that are private but hav
 import functools
 import importlib
 import inspect
+import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +23,7 @@ from tests.public_names import GIVEN, public_names
 
 PUBLIC = {path: (owner, name, arguments) for path, owner, name, arguments in public_names()}
 PUBLIC |= {name: (importlib.import_module(home), name, []) for name, home in GIVEN.items()}
-STYLE = Config(napoleon_use_ivar=True, napoleon_use_rtype=False)
+STYLE = Config(napoleon_use_rtype=False)
 
 
 class Public(SphinxDirective):
@@ -36,7 +37,7 @@ class Public(SphinxDirective):
 
 
 def describe(path: str, title: str) -> str:
-    owner, name, arguments = PUBLIC[path]
+    owner, name, _ = PUBLIC[path]
     found = inspect.getattr_static(owner, name, None)
     is_member = inspect.isclass(owner)
     if is_member and not inspect.isfunction(found):
@@ -44,7 +45,7 @@ def describe(path: str, title: str) -> str:
     found = getattr(owner, name)
     if not callable(found):
         return block("data", title, "")
-    title += "" if path in GIVEN else signature(found, arguments)
+    title += signature(found, PUBLIC.get(f"{name}.__init__", PUBLIC[path])[2])
     text = inspect.getdoc(found) or ""
     if inspect.isclass(found):
         return block("class", title, text, *members(found))
@@ -54,19 +55,21 @@ def describe(path: str, title: str) -> str:
 def members(kind: type) -> Iterator[str]:
     """The attributes with no text of their own come first, in one line."""
     own = {name: path for path, (owner, name, _) in PUBLIC.items() if owner is kind}
+    described = (kind.__doc__ or "").partition("Attributes:")[2]
+    own = {name: path for name, path in own.items() if f" {name}: " not in described}
     methods = [name for name in own if inspect.isfunction(inspect.getattr_static(kind, name, None))]
     bare = [name for name in own if name not in methods and not attribute_text(kind, name)]
-    if unnamed := [name for name in bare if f" {name}: " not in (kind.__doc__ or "")]:
-        yield "Attributes include " + ", ".join(f"`{name}`" for name in unnamed) + ".\n"
+    if bare:
+        yield "Attributes: " + ", ".join(f"`{name}`" for name in bare) + ".\n"
     for name in sorted(own, key=methods.__contains__):
         if name not in bare and name != "__init__":
             yield describe(own[name], name)
 
 
 def attribute_text(kind: type, name: str) -> str:
-    """A property's docstring, or the string that follows an attribute's definition."""
+    """The docstring of a property or an inner class, or the string that follows an attribute."""
     found = inspect.getattr_static(kind, name, None)
-    if isinstance(found, property | functools.cached_property):
+    if isinstance(found, property | functools.cached_property | type):
         return inspect.getdoc(found) or ""
     for base in (base for base in kind.__mro__ if base.__module__.startswith("forge.")):
         texts = ModuleAnalyzer.for_module(base.__module__).find_attr_docs()
@@ -100,17 +103,21 @@ class _Default(str):
 
 
 def block(directive: str, title: str, docstring: str, *inner: str) -> str:
+    docstring = re.sub(r"`?docs/([\w/-]+)\.md`?", r":doc:`/\1`", docstring)
     body = "\n\n".join([str(GoogleDocstring(docstring, STYLE)), *inner])
     return f".. py:{directive}:: {title}\n\n{textwrap.indent(body, '   ')}\n"
 
 
 def warn_of_missing_names(app: Sphinx, env: BuildEnvironment) -> None:
-    shown = {path.rpartition(".")[2] for path in env.domains.python_domain.objects}
-    for path, (owner, name, _) in PUBLIC.items():
-        if inspect.ismodule(owner) and not (
-            name in shown or inspect.ismodule(getattr(owner, name))
-        ):
-            logging.getLogger(__name__).warning("%s is on no page under docs/api", path)
+    """A name that two modules export need be shown only once."""
+    things = {
+        path: (name, id(getattr(owner, name)))
+        for path, (owner, name, _) in PUBLIC.items()
+        if inspect.ismodule(owner) and not inspect.ismodule(getattr(owner, name))
+    }
+    shown = {things[path] for path in things.keys() & env.domains.python_domain.objects.keys()}
+    for path in (path for path, thing in things.items() if thing not in shown):
+        logging.getLogger(__name__).warning("%s is on no page under docs/api", path)
 
 
 def setup(app: Sphinx) -> None:

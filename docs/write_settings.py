@@ -69,7 +69,7 @@ def table(settings: Any, prefix: str) -> str:
     for field in (field for field in dataclasses.fields(settings) if field.metadata):
         name, default = prefix + field.name, getattr(settings, field.name)
         values = [shown(default)] + [
-            f"{recipe}: {shown(flat[name])}"
+            f"{recipe}:&nbsp;{shown(flat[name])}"
             for recipe, flat in RECIPES.items()
             if flat.get(name, default) != default
         ]

@@ -37,6 +37,11 @@ class Algorithm(ABC):
     Args:
         pantheon: The server. Its `net` holds the members, and its `step` ends an update.
         workers: The workers, on which `compete` plays the members.
+
+    Attributes:
+        config: The run's `Config`.
+        net: The population, a `Model`. Its weights are `net.params`.
+        rng: A NumPy generator that is saved with the run.
     """
 
     settings: Any
