@@ -68,7 +68,8 @@ def evaluate(
         ticks: Score the lives that begin in this many ticks. Where the score is lifetime, the
             default is 2,000.
         episodes: Score this many episodes of each member, in place of a number of `ticks`. Where
-            the score is return, the default is 100.
+            the score is return, the default is 100. The members of an evolution strategy all hold
+            its centre, so they share the episodes, rounded up to a whole number for each.
         greedy: Take the likeliest actions, in place of sampling.
         seed: The seed of the worlds and of the actions.
         device: `cpu`, `cuda` or `cuda:N`.

@@ -115,7 +115,11 @@ def front(run: str) -> None:
     metavar="N",
     help="Score the lives that begin in N ticks. Default: 2000 in the survival world.",
 )
-@click.option("--episodes", metavar="N", help="Or N episodes of each member. Default: 100.")
+@click.option(
+    "--episodes",
+    metavar="N",
+    help="Or N episodes of each member, or of an evolution strategy's centre. Default: 100.",
+)
 @click.option("--greedy", is_flag=True, help="Take the likeliest action, and do not sample.")
 @options.play_seed
 @click.option("--device", default="cpu", metavar="DEV", help="cpu, cuda or cuda:N.")

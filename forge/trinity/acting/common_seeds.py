@@ -82,8 +82,9 @@ def check(task: Task) -> None:
     if not task.seeds_each_world:
         remedy = "Set env.vector=false." if task.vectorised else "Leave it out."
         raise InputError(
-            f"{name} needs a Gymnasium or PettingZoo environment with a copy for each world, and "
-            f"the worlds of {config.env.id} are seeded together. {remedy}"
+            f"{name} needs a CompiledEnv with episodes, or a Gymnasium or PettingZoo environment "
+            f"with a copy for each world. The worlds of {config.env.id} are seeded together. "
+            f"{remedy}"
         )
     if _takes_turns(task) and config.run.worlds % config.NPOP:
         raise InputError(
