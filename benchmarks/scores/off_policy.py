@@ -1,4 +1,4 @@
-"""The off-policy learners: their scores, and SAC's speed beside Stable-Baselines3's.
+"""The off-policy learners and their hybrids: scores, and SAC's speed beside Stable-Baselines3's.
 
 A score is the mean return of the last greedy policy over fresh episodes.
 """
@@ -24,7 +24,9 @@ SCORES = {  # The recipe, its changes, the steps and the target
     "acrobot-dqn": ("cartpole-dqn", {"env": "compiled:Acrobot-v1"}, 150_000, -100),
     "minatar-dqn": ("minatar-dqn", {}, 1_000_000, 10),
     "halfcheetah-sac": ("halfcheetah-sac", {}, 200_000, 4514),
+    "halfcheetah-cem-rl": ("halfcheetah-cem-rl", {}, 400_000, 4514),
 }
+HOPPER_STEPS = 300_000
 SPEEDS = [(1, 64, 100, 10), (8, 64, 100, 15), (1, 256, 256, 1.5)]  # Members, units, samples, target
 WARM_UP = 100
 
@@ -38,6 +40,22 @@ def score(name: str) -> Iterator[Row]:
             found.append(forge.evaluate(run, greedy=True, episodes=episodes)["score"])
     result = f"{median(found):,.0f} ({'; '.join(f'{own:,.0f}' for own in found)})"
     yield Row(f"{name}, after {steps:,} steps", result, str(target), median(found) >= target)
+
+
+def hopper_pga() -> Iterator[Row]:
+    """PGA-MAP-Elites' QD score beside that of the same archive, filled by mutation alone."""
+
+    def qd_score(seed: int, **settings: Any) -> float:
+        with scratch() as folder:
+            options: dict[str, Any] = {"seed": seed, "settings": settings, "progress": False}
+            run = forge.train("hopper-pga", run=folder, steps=HOPPER_STEPS, **options)
+            return float(run.updates.qd_score.iloc[-1])
+
+    for seed in SEEDS:
+        ours = qd_score(seed)
+        plain = qd_score(seed, map_elites={"learner": "none"}, network={"greedy": True})
+        measure = f"hopper-pga, seed {seed}, after {HOPPER_STEPS:,} steps"
+        yield Row(measure, f"{ours:,.0f}", f"{plain:,.0f}, with no learner", ours > plain)
 
 
 def saving() -> Iterator[Row]:
@@ -90,6 +108,7 @@ def _peer(units: int, samples: int, seed: int) -> float:
 def main() -> None:
     parts: dict[str, Any] = {name: functools.partial(score, name) for name in SCORES}
     parts |= {"speeds": speeds, "saving": saving}
+    parts["hopper-pga"] = hopper_pga
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     judge(row for name in parser.parse_args().parts for row in parts[name]())

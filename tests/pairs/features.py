@@ -66,7 +66,8 @@ def replayed(result):
     before, after = (result.state("learner.target", update) for update in (0, STOP))
     moved = len(before) != len(after) or not all(map(torch.equal, before, after))
     if result.has("cem-rl") or (result.has("td3") and result.has("learning-elites")):
-        moved = not after and len(result.logged("actor_loss"))  # No member has targets of its own.
+        # The search keeps the target networks, and no member has its own.
+        moved = not result.state("target_critics") and len(result.logged("actor_loss"))
     return moved and "added" in str(result.last["extra"]["runner"]["workers"])
 
 
