@@ -129,7 +129,8 @@ class NSGA2(Search):
         """
         front, results = self.pantheon.front, np.zeros((0, len(self.settings.objectives) + 1))
         if count := len(front.members):
-            self._hand_out(self._survivors())
+            self._hand_out(rows := self._survivors())  # A resume may have narrowed the bounds.
+            front.members = front.members.with_weights(torch.from_numpy(rows[:count]))
             results = self._results(self.compete()[0])[:count]
         front.names, front.outdated, front.reference = self.settings.objectives, False, np.zeros(0)
         self._select(front.members, results, np.ones(count, np.int64), np.zeros(0, np.int64))
@@ -208,10 +209,11 @@ class NSGA2(Search):
             members = Members.joined([front.members, members], self.net.first_state)
         times = np.append(front.times, np.ones(len(rows), np.int64))
         self._select(members, np.concatenate([front.results, results]), times, front.updates)
-        if not (front.size or self.generations or self.config.env.dimensions):
+        if not (front.size or self.generations):
+            source = " They are taken from the lives that begin and end within a generation."
             logger.warning(
-                "No member had a value of every objective, so there is no front yet. They are "
-                "taken from the lives that begin and end within a generation."
+                "No member had a value of every objective, so there is no front yet.%s",
+                "" if self.config.env.dimensions else source,
             )
         self.generations += 1
 

@@ -43,11 +43,12 @@ class FunctionWorker:
         if isinstance(perturbation, Perturbation):
             rows = self._bounds.stepped(weights.numpy(), rows)
         columns = self._objective(rows := self._bounds.clip(rows))
+        for name in (FITNESS, *self._config.nsga2.objectives):
+            _rule_out(columns, name)
         fitness = columns.pop(FITNESS)
         lives = {**self._same_columns, "reward": fitness, **columns}
         info: dict[str, Any] = {"steps": self._steps, FITNESS: fitness}
-        if np.count_nonzero(np.isfinite(fitness)) < len(fitness):
-            played = _without_infinities(fitness)
+        if np.count_nonzero(played := np.isfinite(fitness)) < len(fitness):
             lives = {name: column[played] for name, column in lives.items()}
         if not length(lives):
             return Report({}, {}, info)
@@ -76,9 +77,9 @@ def fitness_of(
     return Objective(config, changes, rng)(config.env.bounds.clip(rows))[FITNESS]
 
 
-def _without_infinities(fitness: np.ndarray) -> np.ndarray:
-    """Replace -inf with NaN in place, and return where the fitness is a number."""
-    if (fitness == np.inf).any():
-        raise InputError("The function returned a fitness of +inf, which nothing can beat.")
-    fitness[~(played := np.isfinite(fitness))] = np.nan
-    return played
+def _rule_out(columns: Columns, name: str) -> None:
+    """Give a fitness of NaN to the rows that have NaN or -inf in the column `name`, if it is one."""
+    if name in columns and np.count_nonzero(known := np.isfinite(columns[name])) < len(known):
+        if (columns[name] == np.inf).any():
+            raise InputError(f"The function returned +inf as its {name}, which nothing can beat.")
+        columns[FITNESS][~known] = np.nan

@@ -66,7 +66,7 @@ def test_the_default_reference_keeps_below_the_front_and_a_given_one_stays(tmp_p
     assert "first = -0.6, second = -9" in origin and "not counted" in uncounted
 
 
-def test_rows_without_a_result_never_join_the_front(tmp_path):
+def test_rows_without_a_result_never_join_the_front_and_are_never_the_best(tmp_path, caplog):
     def partial(rows):
         return zdt1(rows) | {"second": np.where(rows[:, 0] < 0.5, np.nan, -rows.sum(1))}
 
@@ -74,6 +74,26 @@ def test_rows_without_a_result_never_join_the_front(tmp_path):
     assert run.updates.front_size[0] == run.updates.hypervolume[0] == 0
     assert_front_is_of(run, partial)
     assert run.front["first"].max() <= -0.5
+    assert run.best_fitness == -run.best_row[0] == run.front["first"].max()
+    assert caplog.text.count("no front yet") == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda rows: zdt1(rows) | {"second": np.inf + rows[:, 0]}, r"\+inf as its second"),
+        (lambda rows: rows[:, :2], "as a mapping"),
+    ],
+)
+def test_objectives_that_cannot_be_ranked_are_refused(tmp_path, function, message):
+    with pytest.raises(forge.InputError, match=message):
+        search(tmp_path, function)
+
+
+def test_the_front_moves_into_bounds_that_a_resume_narrows(tmp_path):
+    run = resume(search(tmp_path), env=zdt1, updates=6, settings={"env.high": 0.3})
+    assert forge.load_front(run).max() <= 0.3
+    assert_front_is_of(run, zdt1)
 
 
 def test_survivors_are_measured_again_and_that_resumes_exactly(tmp_path):
