@@ -207,6 +207,9 @@ class Source:
             close(env)
 
     def seeds_each_world(self) -> bool:
+        return self.has_a_copy_per_world() and not self._batched
+
+    def has_a_copy_per_world(self) -> bool:
         return not (self._native or self.has_vector_form())
 
     def has_vector_form(self) -> bool:

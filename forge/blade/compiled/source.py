@@ -140,6 +140,9 @@ class CompiledSource:
     def seeds_each_world(self) -> bool:
         return self.info.episodic
 
+    def has_a_copy_per_world(self) -> bool:
+        return False
+
     def has_vector_form(self) -> bool:
         return self.info.episodic
 

@@ -115,7 +115,7 @@ class Task(Spec):
     @property
     def has_a_copy_per_world(self) -> bool:
         """Whether each world is a separate object of the user's."""
-        return self.seeds_each_world and not self.vectorised
+        return self.source is not None and self.source.has_a_copy_per_world()
 
     def one_world_at_a_time(self, trained: Config) -> bool:
         """Whether the run `trained` had one world in each process, as some environments need."""

@@ -75,11 +75,21 @@ def test_common_seeds_resume_exactly(tmp_path, env, caplog):
     assert "not an exact" not in caplog.text
 
 
+def vector_of_copies(num_envs):
+    return gymnasium.vector.SyncVectorEnv([Noise] * num_envs)
+
+
+def test_a_strategy_does_not_choose_common_seeds_for_a_vector_of_copies(tmp_path):
+    run = train_toy(tmp_path, vector_of_copies, 1, {"NPOP": 4}, algo="cmaes")
+    assert run.updates.score.notna().all()
+
+
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
+        (vector_of_copies, {"algo.common_seeds": True}, "are seeded together"),
         ("gym:CartPole-v1", {"algo.common_seeds": True}, "env.vector=false"),
-        ("survival", {"algo.fixed_seed": 0}, "algo.fixed_seed needs a Gymnasium"),
+        ("survival", {"algo.fixed_seed": 0}, "algo.fixed_seed needs a CompiledEnv"),
         (Noise, {"algo.common_seeds": True, "NPOP": 3}, "multiple of NPOP"),
         (Noise, {"network.critic": False, "algo.name": "ppo"}, "network.critic"),
         (Noise, {"network.linear": True, "network.id": "tests.toys:Own"}, "default network"),
