@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
+from forge.blade.adapters.bounds import Bounds
 from forge.blade.lib import tables
 from forge.blade.lib.log import Quill
 from forge.core.errors import InputError
@@ -22,6 +24,7 @@ from forge.trinity.algorithms import uses
 from forge.trinity.config import Config
 from forge.trinity.config.uses import Reads, Use
 from forge.trinity.god import God
+from forge.trinity.learners.off_policy import ActorCritic
 from forge.trinity.pantheon import Model, Pantheon
 from forge.trinity.recipes import RECIPES, load_config
 from forge.trinity.sword import Report, Sword
@@ -72,6 +75,7 @@ class Algorithm(ABC):
     def check(cls, spec: Spec) -> None:
         """Refuse a spec that it cannot run, before any file is written."""
         config = spec.config
+        _check_squashed_actions(spec)
         if cls.ranks_members and config.NPOP == 1:
             raise InputError(
                 f"{config.algo.name} needs 2 members or more, and NPOP is 1. {_remedy(spec)}"
@@ -212,6 +216,18 @@ class Algorithm(ABC):
         Args:
             state: What `state_dict` returned.
         """
+
+
+def _check_squashed_actions(spec: Spec) -> None:
+    """A number that lacks a bound is not stretched, so after tanh it could never pass -1 or 1."""
+    if not (spec.learner and issubclass(spec.learner, ActorCritic)):
+        return
+    for _, space in spec.agents.values():
+        if isinstance(space, Box) and not Bounds(space, spec.spaces.conventions).limited.all():
+            raise InputError(
+                f"{spec.learner.__name__} needs both bounds for each number of an action, and "
+                f"{space} lacks some. Give the action space the range to search, or use ppo."
+            )
 
 
 def _remedy(spec: Spec) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -140,6 +141,14 @@ def test_a_target_network_follows_by_tau(tmp_path):
 def test_actions_that_do_not_suit_are_refused(tmp_path, algo, space):
     with pytest.raises(InputError, match=f"{algo.upper()} needs"):
         train_toy(tmp_path / "run", lambda: Noise(action=space), algo=algo)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3", "cem-rl"])
+def test_actions_without_bounds_are_refused(tmp_path, algo):
+    half_open = Box(np.float32([-1, 0]), np.float32([1, np.inf]))
+    with pytest.raises(InputError, match="needs both bounds"):
+        train_toy(tmp_path / "run", lambda: Noise(action=half_open), algo=algo)
     assert not (tmp_path / "run").exists()
 
 
