@@ -1,6 +1,7 @@
 """CEM-RL: the cross-entropy method over TD3's actors (Pourchot and Sigaud, 2019)."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from forge.core.settings import OWN_CLASS, setting
 from forge.trinity.algorithms.hybrid import Hybrid
 from forge.trinity.algorithms.settings import AlgorithmSettings
 from forge.trinity.algorithms.strategy import Strategy
+from forge.trinity.config.uses import Needs, Use
 from forge.trinity.task import Spec
 
 
@@ -38,6 +40,11 @@ class CEMRL(Hybrid, Strategy):
         )
 
     settings: Settings
+
+    @classmethod
+    def settings_read(cls, spec: Spec) -> Iterator[Use]:
+        yield from super().settings_read(spec)
+        yield Needs("own.policy_delay", False, "cem_rl.actor_ratio sets the actors' steps")
 
     @classmethod
     def check(cls, spec: Spec) -> None:

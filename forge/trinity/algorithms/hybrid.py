@@ -39,6 +39,7 @@ class Hybrid(Search):
         if spec.shares_critics:
             yield Reads("algo.discount env.normalize_rewards")
             yield Needs("algo.greedy own.noise", False, "the actors explore by their weights alone")
+            yield Needs("own.shared_memory", False, "the actors always share one memory")
             yield from uses.of_optimiser(spec.config)
 
     def start(self, rows: np.ndarray) -> None:

@@ -154,3 +154,9 @@ def test_a_subclass_of_an_algorithm_is_played_by_the_learner_that_it_inherits(tm
     theirs = train(tmp_path / "stock", Aim, 2, SMALL, algo="cem-rl")
     seen = np.ones(1, np.float32)
     assert forge.load_policy(ours, algo=Mine)(seen) == forge.load_policy(theirs)(seen)
+
+
+def test_settings_of_td3_that_have_no_effect_are_named(tmp_path, caplog):
+    train(tmp_path, Aim, 0, SMALL | {"own.policy_delay": 3, "own.shared_memory": True}, "cem-rl")
+    assert "own.policy_delay does nothing" in caplog.text
+    assert "own.shared_memory does nothing" in caplog.text
