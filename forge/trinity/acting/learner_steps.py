@@ -147,7 +147,8 @@ class LearnerSteps:
 
         network = self._learners[member].network
         given = network, network_of, self._learning, self._normaliser, shuffle
-        return Context(*given, self._learners.observation_types, self._learners.workers)
+        counts = self._learners.workers, self._learners.on_this_machine
+        return Context(*given, self._learners.observation_types, *counts)
 
     def take_steps(self, table: CompiledTable, annealing: float, leave_last: bool) -> bool:
         """Step the server's `table`, which is in this process, by all steps or all but the last.

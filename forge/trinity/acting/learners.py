@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from gymnasium.spaces import Space
 
+from forge.blade.env import NOBODY
 from forge.core.errors import InputError
 from forge.core.own_settings import give_settings, providing
 from forge.core.seeds import generator
@@ -182,6 +183,7 @@ class Learners:
         blank, run = spec.blank(0), spec.config.run
         self.observation_types = {name: blank[name].dtype for name in spec.normalised}
         self.workers = 1 if run.ray_address else run.workers
+        self.on_this_machine = round(spec.config.NPOP * min(self.workers, spec.workers_per_member))
         self.name = getattr(spec.learner, "__name__", "")
         plain = spec.config.code.untraced
         self.tracing = Tracing(_not_traced(spec, policy) | dict(plain or {}), plain is not None)
@@ -214,6 +216,9 @@ class Learners:
             states = {source: self._state_of(source) for source in set(members.sources[replaced])}
             states = copy.deepcopy(states)
             inherited = {number: states[members.sources[number]] for number in replaced}
+            if self._spec.workers_per_member < self._spec.config.run.workers:
+                for number in (own for own in replaced if members.sources[own] != NOBODY):
+                    inherited[number] = _with_memories(inherited[number], self._state_of(number))
             self._saved |= inherited
             self._made = {
                 number: own for number, own in self._made.items() if number not in inherited
@@ -301,6 +306,20 @@ def make_loss(config: Config) -> Any:
     except TypeError as error:
         problem = f"is a class, so it is made with no arguments, which failed: {error}"
         raise InputError(f"The loss {config.algo.loss} {problem}. Give an instance.") from error
+
+
+def _with_memories(parent: Mapping[str, Any], child: Mapping[str, Any]) -> dict[str, Any]:
+    """The parent's saved attributes, but with the child's memories unless both have played here.
+
+    Memories stay on their workers. A child would otherwise give up all its steps for none.
+    """
+
+    def filled(saved: Mapping[str, Any]) -> set[str]:
+        return {k for k, own in saved.items() if isinstance(own, dict) and own["steps"]["added"]}
+
+    kept = filled(parent) ^ filled(child)
+    given = {name: own for name, own in parent.items() if name not in kept}
+    return given | {name: child[name] for name in kept & child.keys()}
 
 
 def _is_shared(part: Any) -> bool:

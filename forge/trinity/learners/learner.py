@@ -45,6 +45,8 @@ class Learner(nn.Module):
     action_space: Space[Any]
     network: nn.Module
     """The network that acts, with this member's present weights."""
+    workers_per_member: float
+    """How many workers a member plays on, on average. Each has only a share of its steps."""
 
     def __init__(self) -> None:
         """Forge calls this before it sets the attributes above, and calls `setup` afterwards."""

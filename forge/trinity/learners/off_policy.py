@@ -80,13 +80,11 @@ class OffPolicy(Learner):
     """The member's agent-steps so far. As a buffer, it is the same on all workers."""
 
     def setup(self) -> None:
-        own, capacity = (
-            self.settings,
-            math.ceil(self.settings.memory_size / self.config.run.workers),
-        )
+        own = self.settings
         n_step = own.n_step or (1 if getattr(self.network, "state_size", 0) else self.usual_n_step)
         shared = own.shared_memory or self.config.learns_in_a_search  # An elite has no memory.
-        self.memory = ReplayMemory(capacity, n_step, shared)
+        workers = self.config.run.workers if shared else self.workers_per_member
+        self.memory = ReplayMemory(math.ceil(own.memory_size / workers), n_step, shared)
         self.register_buffer("played", torch.zeros(()))
         self.owed = 0.0  # The part of an optimiser step that earlier rollouts have left over
 
@@ -97,7 +95,7 @@ class OffPolicy(Learner):
     def remember(self, rollout: Minibatch) -> int:
         """Add the rollout to the memory, and return the number of optimiser steps that are due."""
         self.memory.add(rollout)
-        self.played += len(rollout) * self.config.run.workers
+        self.played += len(rollout) * self.workers_per_member
         self.owed += 0 if self.warms_up else self.settings.replay_ratio * len(rollout)
         steps, self.owed = divmod(self.owed, 1)
         return int(steps)

@@ -89,6 +89,7 @@ def add_learner(spec: Spec, module: nn.Module) -> None:
     # Bypass setattr, so that the network is not the learner's submodule and in the row twice.
     vars(learner).update(network=own_module(module), config=spec.config)
     learner.observation_space, learner.action_space = spec.spaces.observation, spec.spaces.action
+    learner.workers_per_member = spec.workers_per_member
     learner.setup()
     for layer in learner.children():
         with_settings(layer, spec.config.own)

@@ -60,6 +60,12 @@ class Spec:
         return self.info.seats
 
     @property
+    def workers_per_member(self) -> float:
+        """Members take the seats in turn, so with few seats none plays on all the workers."""
+        run = self.config.run
+        return max(min(run.workers, run.worlds * self.seats / self.config.NPOP), 1)
+
+    @property
     def basis(self) -> Basis:
         return self.config.code.basis
 

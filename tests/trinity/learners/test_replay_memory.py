@@ -18,6 +18,12 @@ from tests.toys import Noise, train_toy
 from tests.trinity.learners.test_own_loss import RAW, Counter
 
 DQN = {"own.warm_up": 8, "own.batch_size": 4, "own.memory_size": 60, "checkpoint.seconds": 0}
+TWO_WORKERS = {"run.workers": 2, "run.backend": "inline"}
+
+
+class Endless(Noise):
+    def step(self, action):
+        return self.look(), 0.0, False, False, {}
 
 
 @pytest.fixture
@@ -121,6 +127,55 @@ def test_a_run_goes_on_without_lost_blocks_and_says_so(tmp_path, lost):
     run = resume(run, updates=6, env=Noise)
     assert "replay memory is lost" in " ".join(run.events.message)
     assert len(resume(run, updates=7, env=Noise).events) == len(run.events)
+
+
+def steps_held(run):
+    """`[workers, members]`: how many steps each memory holds."""
+
+    def count(saved):
+        return saved["steps"]["added"] - saved["steps"]["first"] if saved else 0
+
+    workers = torch.load(run.path / "models.pth")["extra"]["runner"]["workers"]
+    members = (worker["learners"]["members"] for worker in workers)
+    return np.array([[count(own.get("memory")) for own in row] for row in members])
+
+
+@pytest.mark.parametrize("worlds", [2, 4])
+def test_a_member_counts_and_keeps_its_steps_on_however_many_workers_it_plays(tmp_path, worlds):
+    settings = DQN | TWO_WORKERS | {"run.worlds": worlds, "own.memory_size": 20}
+    run = train_toy(tmp_path, Endless, 4, settings, algo="dqn")
+    played = torch.load(run.path / "models.pth")["state"]["learner.played"]
+    assert (played == run.updates.agent_steps.iloc[-1] / 2).all()
+    assert steps_held(run).sum(0).tolist() == [20, 20]
+
+
+def test_a_copy_of_a_member_on_another_worker_keeps_its_own_memory(tmp_path):
+    settings = DQN | TWO_WORKERS | {"run.worlds": 2, "pbt.learner": "dqn", "pbt.interval": 1}
+    run = train_toy(tmp_path, Noise, 6, settings, algo="pbt")
+    held = steps_held(run)
+    assert len(run.lineage) > 3 and held.trace() == held.sum() == run.updates.agent_steps.iloc[-1]
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 3), (3, 1)])
+def test_a_resume_may_change_n_step_and_keeps_the_old_steps(tmp_path, monkeypatch, before, after):
+    run = train_toy(tmp_path, Noise, 2, DQN | {"NPOP": 1, "own.n_step": before}, algo="dqn")
+    drawn, sample = [], ReplayMemory.sample
+
+    def noting(memory, size):
+        drawn.append(sample(memory, 2000).discount)
+        return sample(memory, size)
+
+    monkeypatch.setattr(ReplayMemory, "sample", noting)
+    run = resume(run, updates=3, env=Noise, settings={"own.n_step": after})
+    assert drawn[-1].unique().tolist() == pytest.approx([0.99**3, 0.99**2, 0.99])
+    assert steps_held(run).item() == 60
+
+
+def test_n_step_may_rise_after_the_memory_was_deleted(tmp_path):
+    run = train_toy(tmp_path, Endless, 2, DQN | {"NPOP": 1, "own.n_step": 1}, algo="dqn")
+    shutil.rmtree(run.path / "memory")
+    run = resume(run, updates=3, env=Endless, settings={"own.n_step": 3})
+    assert steps_held(run).item() == 4 * 7
 
 
 def test_playing_and_starting_from_a_run_need_no_memory(tmp_path):

@@ -39,6 +39,8 @@ class Context:
     """The types in which the environment gives the observations that are normalised."""
     workers: int
     """How many learn on this machine."""
+    learners: int
+    """How many members play on this machine, each counted once for every worker that it is on."""
     unyielded: int = 0
     """How many of the steps that `Learner.minimise` has made have yet to be yielded."""
     steps: int = 0

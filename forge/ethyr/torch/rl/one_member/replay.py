@@ -59,14 +59,34 @@ class ReplayMemory:
         seen, places = _observations(batch, following, steps["terminated"])
         steps |= {_NOW: first + np.arange(len(batch)), _NEXT: first + places}
         steps[_OLDEST] = np.full(len(batch), first)
-        if self._n_step > 1:
+        if self._n_step > 1 and self._record is not None and not self._is_weighted:
+            self._weight_old_steps(batch.discount)
+        if self._n_step > 1 or self._is_weighted:
             steps |= self._joined_steps(batch, steps, following)
         records = self._as_records(steps)
         if not self._seen.columns:
             self._check_it_fits(batch, records, seen)
-        self._steps.append({_RECORDS: records.view(np.uint8).reshape(len(records), -1)})
+        self._append(records)
         self._seen.append(seen)
         self._forget(self._steps.added - self.capacity)
+
+    def _append(self, records: np.ndarray) -> None:
+        self._steps.append({_RECORDS: records.view(np.uint8).reshape(len(records), -1)})
+
+    @property
+    def _is_weighted(self) -> bool:
+        return self._record is not None and WEIGHTS in self._record.names
+
+    def _weight_old_steps(self, discount: float) -> None:
+        """A resume has raised `n_step` from 1, so make each old step a sum of one reward."""
+        held = np.arange(self._steps.first, self._steps.added)
+        old = self._records(held) if len(held) else None
+        self._record, self._steps = None, Ring(self.capacity)
+        if old is not None:
+            steps = {name: old[name] for name in old.dtype.names or ()}
+            steps["discount"] = np.full(len(old), discount, np.float32)
+            steps[WEIGHTS] = np.tile(np.array([0, 1], np.float32), (len(old), 1))
+            self._append(self._as_records(steps))
 
     def _forget(self, before: int) -> None:
         self._steps.first = max(self._steps.first, before)
@@ -98,10 +118,6 @@ class ReplayMemory:
         if self._record is None:
             self._record = np.dtype([(k, own.dtype, own.shape[1:]) for k, own in steps.items()])
         if differing := steps.keys() ^ set(self._record.names or ()):
-            if WEIGHTS in differing:
-                raise InputError(
-                    "A ReplayMemory that holds steps cannot change to or from n_step=1."
-                )
             raise InputError(f"Only some of the batches in a ReplayMemory have {min(differing)!r}.")
         records = np.empty(len(steps[_NOW]), self._record)
         for name, values in steps.items():
@@ -110,8 +126,7 @@ class ReplayMemory:
 
     def _check_it_fits(self, batch: Minibatch, records: np.ndarray, seen: Arrays) -> None:
         step_bytes = records.itemsize + _SPARE * sum(own[0].nbytes for own in seen.values())
-        members = 1 if self.shared else len(batch._context.network.policy.weights)
-        copies = members * batch._context.workers
+        copies = batch._context.workers if self.shared else batch._context.learners
         each = f" for each of {copies} members and workers" if copies > 1 else ""
         what = f"A replay memory of {self.capacity:,} steps of {step_bytes:,.0f} bytes{each}"
         remedy = "Lower its capacity, which is own.memory_size for sac, td3 and dqn."
