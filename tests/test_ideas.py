@@ -8,7 +8,7 @@ import pytest
 
 import forge
 from tests.helpers import ROOT, run_python
-from tests.test_public_surface import listed_modules
+from tests.public_names import recorded
 
 IDEAS = sorted((ROOT / "experiments" / "ideas").glob("*.py"))
 OPTUNA = ROOT / "experiments" / "ideas" / "with_optuna.py"
@@ -16,7 +16,7 @@ OPTUNA = ROOT / "experiments" / "ideas" / "with_optuna.py"
 
 @pytest.mark.parametrize("script", IDEAS, ids=lambda path: path.stem)
 def test_it_imports_only_public_names(script):
-    public, used = listed_modules(), []
+    public, used = recorded(), []
     for node in ast.walk(ast.parse(script.read_text())):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("forge"):
             used += [(node.module, alias.name) for alias in node.names]
@@ -24,7 +24,7 @@ def test_it_imports_only_public_names(script):
             used.append(("forge", node.attr))
         elif isinstance(node, ast.Attribute):
             assert node.attr.startswith("__") or not node.attr.startswith("_")
-    assert used and all(name in public.get(module, ()) for module, name in used), used
+    assert used and all(f"{module}.{name}" in public for module, name in used), used
 
 
 @pytest.mark.slow

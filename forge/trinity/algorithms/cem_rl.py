@@ -21,20 +21,23 @@ class CEMRL(Hybrid, Strategy):
         section = "cem_rl"
 
         learner: str = setting(
-            "td3", "What the samples learn by: TD3, or your subclass", choices=("td3", OWN_CLASS)
+            "td3", "The gradient method: TD3, or your subclass of it", choices=("td3", OWN_CLASS)
         )
         sigma: float = setting(
-            0.03, "First standard deviation of each weight around the centre", low=1e-9, high=1e6
+            0.03, "The least standard deviation of each weight, at the start", low=1e-9, high=1e6
         )
         final_sigma: float = setting(
-            0.003, "The least deviation falls from `sigma` towards this", low=0, high=1e6
+            0.003, "The least standard deviation falls from `sigma` towards this", low=0, high=1e6
         )
         decay: float = setting(
-            0.95, "Share of that fall, in variance, that is left after a generation", low=0, high=1
+            0.95,
+            "The factor by which the least variance nears its final value in a generation",
+            low=0,
+            high=1,
         )
         actor_ratio: float = setting(
             0.2,
-            "Optimiser steps of each learning sample, for each of the critics'",
+            "A learning actor's optimiser steps for each of the critics'",
             low=0,
             high=100,
         )

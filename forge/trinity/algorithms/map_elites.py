@@ -26,19 +26,26 @@ class MapElites(Hybrid, QualityDiversity):
             "`iso-line` also steps towards or away from a second elite",
             choices=("gaussian", "iso-line"),
         )
-        sigma: float = setting(0.1, "Deviation of the noise on each weight", low=0, high=1e6)
+        sigma: float = setting(
+            0.1, "The standard deviation of the mutation of each weight", low=0, high=1e6
+        )
         line_sigma: float = setting(
-            0.2, "`iso-line`: deviation of that step, as a share of the way", low=0, high=1e6
+            0.2,
+            "With `iso-line`: the standard deviation of the step along the line",
+            low=0,
+            high=1e6,
         )
         learner: str = setting(
             "none",
-            "What copies of elites learn by, if at all. `td3` makes it PGA-MAP-Elites",
+            "The gradient method that trains copies of elites. `td3` gives PGA-MAP-Elites",
             choices=("none", "ppo", "pg", *OFF_POLICY, OWN_CLASS),
         )
-        learning_updates: int = setting(16, "Updates that they learn for", low=1)
-        variations: int = setting(1, "Generations of variation between those that learn", low=0)
+        learning_updates: int = setting(
+            16, "The number of updates for which copies of elites train", low=1
+        )
+        variations: int = setting(1, "The generations of mutation between two that learn", low=0)
         actor_steps: int = setting(
-            10, "`td3`: optimiser steps that a copy of an elite takes on the shared critic", low=1
+            10, "With `td3`: the optimiser steps of each copy of an elite", low=1
         )
 
     settings: Settings

@@ -56,7 +56,8 @@ class Objective:
                 raise InputError(
                     f"The function is given {len(rows)} rows at once, so its {name} must have "
                     f"shape ({len(rows)},), not {column.shape}."
-                    + " Return several objectives as a mapping, by name." * (column.ndim > 1)
+                    + " Return several objectives as a mapping, by name."
+                    * (column.ndim > 1)
                 )
         return columns
 

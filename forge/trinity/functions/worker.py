@@ -78,7 +78,7 @@ def fitness_of(
 
 
 def _rule_out(columns: Columns, name: str) -> None:
-    """Give a fitness of NaN to the rows that have NaN or -inf in the column `name`, if it is one."""
+    """Give a fitness of NaN to the rows with NaN or -inf in the column `name`, if there is one."""
     if name in columns and np.count_nonzero(known := np.isfinite(columns[name])) < len(known):
         if (columns[name] == np.inf).any():
             raise InputError(f"The function returned +inf as its {name}, which nothing can beat.")

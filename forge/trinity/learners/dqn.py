@@ -21,8 +21,10 @@ class DQN(OffPolicy):
     class Settings(OffPolicy.Settings):
         batch_size: int = setting(64, "Samples in an optimiser step, on each worker", low=1)
         replay_ratio: float = setting(0.25, "Optimiser steps for each agent-step", low=0, high=1e3)
-        epsilon: float = setting(0.02, "The last probability of a random action", low=0, high=1)
-        exploration: int = setting(10_000, "Steps over which that falls from 1", low=1)
+        epsilon: float = setting(0.02, "The final probability of a random action", low=0, high=1)
+        exploration: int = setting(
+            10_000, "The number of steps over which epsilon falls from 1", low=1
+        )
 
     usual_n_step = 3
 

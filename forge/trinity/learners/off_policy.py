@@ -67,8 +67,13 @@ class OffPolicy(Learner):
         batch_size: int = setting(256, "Samples in an optimiser step, on each worker", low=1)
         replay_ratio: float = setting(1.0, "Optimiser steps for each agent-step", low=0, high=1e3)
         warm_up: int = setting(1000, "Steps of random actions before learning begins", low=0)
-        n_step: int | None = setting(None, "Steps of reward in a target", low=1, high=1000)
-        tau: float = setting(0.005, "How far a target network moves in a step", low=0, high=1)
+        n_step: int | None = setting(
+            None,
+            "The n of n-step returns. By default, 3 for `dqn` and otherwise 1",
+            low=1,
+            high=1000,
+        )
+        tau: float = setting(0.005, "The rate of the target networks' soft updates", low=0, high=1)
 
     Network = Perceptron
     fixed = MappingProxyType(

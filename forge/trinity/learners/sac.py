@@ -29,9 +29,17 @@ class SAC(ActorCritic):
     """The critics, the actor and the temperature take their steps together, from one loss."""
 
     class Settings(OffPolicy.Settings):
-        temperature: float = setting(0.1, "The entropy's first weight", low=1e-8, high=1e3)
+        temperature: float = setting(
+            0.1,
+            "The initial weight of the entropy bonus, which is then learned",
+            low=1e-8,
+            high=1e3,
+        )
         target_entropy: float = setting(
-            -1.0, "The entropy to keep, for each number of an action", low=-20, high=0.69
+            -1.0,
+            "The entropy that the temperature aims for, per dimension of the action",
+            low=-20,
+            high=0.69,
         )
 
     Network = Actor

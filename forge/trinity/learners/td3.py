@@ -16,10 +16,18 @@ class TD3(ActorCritic):
     """A deterministic actor, which takes a step after every few of the critics'."""
 
     class Settings(OffPolicy.Settings):
-        noise: float = setting(0.1, "Deviation of the noise that explores", low=0, high=2)
-        target_noise: float = setting(0.2, "Deviation of the noise in a target", low=0, high=2)
-        noise_clip: float = setting(0.5, "The most that the latter can be", low=0, high=2)
-        policy_delay: int = setting(2, "Steps of the critics for each of the actor", low=1)
+        noise: float = setting(
+            0.1, "The standard deviation of the exploration noise", low=0, high=2
+        )
+        target_noise: float = setting(
+            0.2, "The standard deviation of the noise on target actions", low=0, high=2
+        )
+        noise_clip: float = setting(
+            0.5, "The noise on target actions is clipped to this size", low=0, high=2
+        )
+        policy_delay: int = setting(
+            2, "The critics' optimiser steps for each of the actor's", low=1
+        )
 
     def setup(self) -> None:
         super().setup()

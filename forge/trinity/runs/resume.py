@@ -13,7 +13,7 @@ from forge.blade.env import CHANGED
 from forge.blade.lib.log import NEW_WORLDS
 from forge.core.compare import same
 from forge.core.errors import InputError
-from forge.ethyr.torch.save.blocks import BlockFolder
+from forge.ethyr.torch.save.blocks import BlockFolder, has_blocks
 from forge.ethyr.workers import Workers
 from forge.trinity.checkpoints.record import RunnerRecord
 from forge.trinity.config import NAMED_BY, Config
@@ -112,6 +112,8 @@ def scatter(
         ],
     )
     reasons = [*changes.values(), *dict.fromkeys(filter(None, problems))]
+    if has_blocks([state.get("learners") for state in saved.workers[len(shares) :]]):
+        reasons.append("the replay memories of the workers that are left out are dropped")
     if memories.is_damaged:
         reasons.append(
             "a part of the replay memory is lost, as only the latest checkpoint keeps it"

@@ -129,6 +129,14 @@ def test_a_run_goes_on_without_lost_blocks_and_says_so(tmp_path, lost):
     assert len(resume(run, updates=7, env=Noise).events) == len(run.events)
 
 
+def test_a_resume_with_fewer_workers_says_that_it_drops_their_memories(tmp_path):
+    run = train_toy(tmp_path, Noise, 2, DQN | TWO_WORKERS, algo="dqn")
+    run = resume(run, updates=3, env=Noise, settings={"run.workers": 1})
+    assert "memories of the workers" in run.events.message.iloc[-1]
+    run = resume(run, updates=4, env=Noise, settings={"run.workers": 2})
+    assert "memories" not in run.events.message.iloc[-1]
+
+
 def steps_held(run):
     """`[workers, members]`: how many steps each memory holds."""
 

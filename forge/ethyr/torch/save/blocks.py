@@ -122,6 +122,12 @@ def without_stored(tree: Any, stored: Collection[str]) -> Any:
     return _with_columns(tree, lambda name, columns: None if name in stored else columns)
 
 
+def has_blocks(tree: Any) -> bool:
+    names: list[str] = []
+    _with_columns(tree, lambda name, _: names.append(name))
+    return bool(names)
+
+
 class BlockFolder:
     """The files of the blocks that the latest checkpoint names."""
 
