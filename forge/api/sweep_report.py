@@ -50,14 +50,16 @@ def sweep_among(runs: Sequence[Any]) -> tuple[Path | None, list[Any]]:
     ]
 
 
-def report_sweep(folder: Path, page: Anchored, others: NamedRuns, sections: list[Any]) -> Path:
+def report_sweep(
+    folder: Path, page: Anchored, others: NamedRuns, sections: list[Any], metric: str | None
+) -> Path:
     """Write the page, and beside it the figure and the table."""
     from forge.embyr.pages.sweep import files_by_suffix
     from forge.embyr.tables.sweep_results import notes_of, results_by_species
 
     files = {suffix: output_file(page.shown.with_suffix(suffix)) for suffix in (".png", ".csv")}
     files[".html"] = page
-    found = results_by_species(folder)
+    found = results_by_species(folder, metric)
     for note in notes_of(found):
         logger.warning(note)
     for suffix, data in files_by_suffix(folder, found, others, sections).items():

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from forge.api.arguments import Assign, BySpecies, OwnCode, as_list, count
 from forge.api.changes import Changes, with_defaults
+from forge.core.compare import same
 from forge.core.errors import InputError, brief, shortened
 from forge.core.files import PathLike
 
@@ -27,6 +28,7 @@ def sweep(
     run: PathLike,
     seeds: int = 1,
     vary: Mapping[str, Sequence[Any]] | None = None,
+    metric: str | None = None,
     jobs: int | None = None,
     seed: int | None = None,
     updates: int | None = None,
@@ -59,6 +61,7 @@ def sweep(
         seeds: How many seeds each combination is trained with.
         vary: The values to try, as in `{"optim.lr": [1e-3, 3e-3]}`. A setting of one species is
             named `species.NAME.SETTING`.
+        metric: What the sweep's report ranks by, as for `report`. It is checked before training.
         jobs: How many runs train at once. The default is as many as the cores can hold.
         seed: The first seed.
         settings: Changes for every run, or a function that returns a run's changes when it is
@@ -74,7 +77,7 @@ def sweep(
 
     from forge.trinity.config.training import LIMITS
     from forge.trinity.species.settings import settled
-    from forge.trinity.sweeps import effects, grid
+    from forge.trinity.sweeps import effects, grid, listing
     from forge.trinity.sweeps.runner import train_all
     from forge.trinity.trinity import checked
 
@@ -104,10 +107,13 @@ def sweep(
     folder = Path(run).expanduser()
     points = list(grid.points(base_for, axes, seeds, folder.absolute(), derive))
     for index, point in enumerate(points):
-        config = with_defaults(settled(point.config), recipe, [*given, *axes, *point.derived])
-        points[index] = point._replace(config=config)
-    points = effects.checked(points, list(axes), checked(trinity))
-    outcomes = train_all(folder, points, trinity, as_list(callbacks), jobs, tell)
+        before = settled(point.config)
+        config = with_defaults(before, recipe, [*given, *axes, *point.derived])
+        old = before.flat()
+        suited = [name for name, value in config.flat().items() if not same(value, old.get(name))]
+        points[index] = point._replace(config=config, suited=suited)
+    points = effects.checked(listing.with_defaults_as_begun(points), list(axes), checked(trinity))
+    outcomes = train_all(folder, points, trinity, as_list(callbacks), jobs, tell, metric)
     runs = [
         {
             "run": str(folder / point.name),

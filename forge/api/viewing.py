@@ -89,6 +89,7 @@ def _survey(
 def report(
     *runs: PathLike | Sequence[PathLike],
     out: PathLike = "report.html",
+    metric: str | None = None,
     play: bool = True,
     best: bool = False,
     ticks: int | None = None,
@@ -106,6 +107,9 @@ def report(
     Args:
         *runs: Runs' folders, and at most one sweep's.
         out: The `.html` file to write. Its path is returned.
+        metric: What a sweep's runs are ranked by: `"champion"`, its score on unseen episodes, or
+            the last value of a logged column such as `"qd_score"`. With a minus before the name,
+            lower is better. The default is the sweep's own `metric`, or else `"champion"`.
         play: Whether to play each run, for a clip and the survival world's maps. Where that cannot
             be done, as without your own `network`, the page says why.
         best: Play each run's best checkpoint, in place of its latest.
@@ -125,6 +129,8 @@ def report(
     page = output_ending_in(out, ".html")
     ticks, seed = count("ticks", ticks), count("seed", seed, least=0) or 0
     sweep, others = sweep_among(runs)
+    if metric is not None and not sweep:
+        raise InputError("--metric (metric=) chooses what a sweep is ranked by: give a sweep.")
     opened = NamedRuns() if sweep and not others else named(others)
     spare_inputs(page, opened.values())
 
@@ -170,7 +176,7 @@ def report(
 
     sections = run_sections(opened, played, filmed, champion)
     if sweep:
-        return report_sweep(sweep, page, opened, sections)
+        return report_sweep(sweep, page, opened, sections, metric)
     publish(page.path, report_page(opened, sections))
     return page.shown
 

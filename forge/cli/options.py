@@ -45,6 +45,11 @@ best = click.option("--best", is_flag=True, help="Use the best checkpoint, not t
 play_seed = click.option(
     "--seed", default="0", metavar="N", help="The seed of the maps and of play."
 )
+metric = click.option(
+    "--metric",
+    metavar="COLUMN",
+    help="Rank a sweep by a logged column, such as qd_score. Default: champion.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 settings = click.option(
     "--set",

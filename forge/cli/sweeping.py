@@ -38,6 +38,7 @@ def _parse_axes(context: click.Context, flag: click.Parameter, pairs: tuple[str,
     callback=_parse_axes,
     help="Values to try. If it is repeated, all combinations are.",
 )
+@options.metric
 @click.option("--jobs", metavar="N", help="Runs at once. Default: as many as the cores hold.")
 @click.option("--seed", metavar="N", help="The first seed. Default: 0.")
 @click.option("--members", metavar="P", help="Members of each population.")

@@ -13,6 +13,7 @@ from forge.cli import options
 @click.command()
 @click.argument("runs", nargs=-1, required=True, metavar="DIR...")
 @click.option("--out", default="report.html", metavar="FILE.html", help="Default: report.html.")
+@options.metric
 @click.option("--play/--no-play", default=True, help="Play each run, for its clip and maps.")
 @options.best
 @click.option("--ticks", metavar="N", help="Ticks to play for the maps. Default: 500.")

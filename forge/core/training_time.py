@@ -25,6 +25,11 @@ def clocks() -> tuple[float, float]:
     return time.perf_counter() - _pauses.wall, time.process_time() - _pauses.cpu
 
 
+def paused_seconds() -> float:
+    """The wall-clock seconds of all pauses so far."""
+    return _pauses.wall + (time.perf_counter() if _pauses.depth else 0)
+
+
 def pause() -> None:
     """Stop the `clocks` until `resume` has been called as often as this."""
     _pauses.depth += 1

@@ -15,6 +15,7 @@ from forge.embyr import pages
 from forge.embyr.figures import drawing
 from forge.embyr.figures.comparison import draw_comparison
 from forge.embyr.figures.drawing import MOST_COLOURS, Chart
+from forge.embyr.figures.variants import draw_variants
 from forge.embyr.pages.report import picture
 from forge.embyr.tables.aggregates import Estimate
 from forge.embyr.tables.comparison import NONE, NamedRuns, named
@@ -27,6 +28,10 @@ _ESTIMATES = (
     "The interquartile mean leaves out the lowest and the highest quarter of runs. Any bars are "
     "95% intervals. The top variant is shown to be better than another only if that one's bar of "
     "probability lies wholly above one half."
+)
+_VARIANTS = (
+    "What the best variants are ranked by, over training. Thin lines are seeds, and a thick line "
+    "is their interquartile mean. CPU time leaves out start-up, compiling and scoring champions."
 )
 _CURVES = (
     "The training scores of the best variants. Thin lines are seeds, and a thick line is their "
@@ -64,14 +69,22 @@ def _section(species: str, found: Results, others: list[Run]) -> dict[str, Any]:
     counts = found.runs.variant.value_counts()
     sizes = counts[list(found.means)[:MOST_COLOURS]]
     drawn = found.runs.path[found.runs.variant.isin(sizes.index[sizes.cumsum() <= _MOST_CURVES])]
-    runs = [*drawn, *others]
+    variants = draw_variants(found.runs[found.runs.path.isin(drawn)], list(sizes.index))
+    # Each algorithm's training score is another thing, so those of several are not compared.
+    methods = {own.get("algo.name") for own in found.runs.settings}
+    runs = [*drawn, *others] if others or variants.missing or len(methods) == 1 else []
+    spent = found.runs.groupby("variant")[["agent_steps", "cpu_seconds"]].mean()
     curves = draw_comparison(named(runs), bands=False) if runs else None
     return {
         "species": species,
+        "variants": None if variants.missing else picture(variants, _VARIANTS),
         "curves": picture(curves, _CURVES) if curves and not curves.missing else None,
         "measure": found.measure,
         "verdict": verdict(found),
-        "means": [[name, counts[name], *_cells(mean)] for name, mean in found.means.items()],
+        "means": [
+            [name, counts[name], *_cells(mean), *map(_number, spent.loc[name])]
+            for name, mean in found.means.items()
+        ],
         "improvements": [
             [*pair, *_cells(found.improvements[pair])]
             for pair in itertools.combinations(list(found.means)[:MOST_COMPARED], 2)
@@ -125,8 +138,12 @@ def _label(name: str) -> str:
     return textwrap.fill(drawing.shortened(name, 8 * _LETTERS), _LETTERS)
 
 
+def _number(number: float) -> str:
+    if math.isnan(number):
+        return NONE
+    return f"{number:,.4g}" if abs(number) < 1e3 else f"{number:,.0f}"
+
+
 def _cells(estimate: Estimate) -> list[str]:
-    value, low, high = (
-        f"{number:,.4g}" if abs(number) < 1e3 else f"{number:,.0f}" for number in estimate
-    )
+    value, low, high = map(_number, estimate)
     return [value, NONE if math.isnan(estimate.low) else f"{low} to {high}"]

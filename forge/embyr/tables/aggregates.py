@@ -30,17 +30,21 @@ def has_enough_seeds(sizes: Sequence[int]) -> bool:
     return min(sizes) > 1 and sum(sizes) - len(sizes) >= FEWEST_SEEDS - 1
 
 
+def trimmed_mean(scores: np.ndarray, axis: int = 0) -> np.ndarray:
+    return trim_mean(scores, 0.25, axis)
+
+
 def interquartile_mean(scores: Scores) -> Estimate:
     """The mean of all runs but the lowest and the highest quarter.
 
     The interval is the percentiles of a stratified bootstrap, which draws each task's seeds anew.
     """
-    value = float(trim_mean(np.concatenate(scores), 0.25))
+    value = float(trimmed_mean(np.concatenate(scores)))
     if not has_enough_seeds(list(map(len, scores))):
         return Estimate(value)
     rng = np.random.default_rng(0)  # The same runs give the same report.
     resampled = [
-        trim_mean(np.hstack([rng.choice(own, (_AT_ONCE, len(own))) for own in scores]), 0.25, 1)
+        trimmed_mean(np.hstack([rng.choice(own, (_AT_ONCE, len(own))) for own in scores]), 1)
         for _ in range(RESAMPLES // _AT_ONCE)
     ]
     return Estimate(value, *np.percentile(resampled, (2.5, 97.5)).tolist())

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from forge.blade.lib import run_files, sweep_files
-from forge.blade.lib.sweep_files import Champion, Entry, spelled
+from forge.blade.lib.sweep_files import Champion, CurvePoint, Entry, column_of, spelled
 from forge.core.cells import as_cell
-from forge.core.errors import InputError
+from forge.core.errors import InputError, unknown
 from forge.embyr.tables import aggregates
 from forge.embyr.tables.aggregates import FEWEST_SEEDS, Estimate, has_enough_seeds
 from forge.embyr.tables.comparison import as_text, experiment
@@ -30,12 +30,15 @@ _BY_TRAINING = (
 _FEW_SEEDS = 10
 _MOST_NAMED = 10
 _COLUMNS = ["statistic", "variant", "against", "value", "low", "high", "runs"]
-_COLUMNS += ["task", "seed", "agent_steps", "run", "measure", "unfinished"]
+_COLUMNS += ["task", "seed", "agent_steps", "run", "measure", "unfinished", "cpu_seconds"]
+_POINTS = 100
+_UNEQUAL = 1.25  # A ratio of two variants' CPU time that is worth a note
 
 
 class Results(NamedTuple):
     runs: pd.DataFrame
-    """For each that counts: its `run`, `variant`, `task`, `seed`, `agent_steps` and `score`."""
+    """For each that counts: its `run`, `variant`, `task`, `seed`, `agent_steps`, `cpu_seconds`,
+    `score` and `curve`, which is a table of the last three over training."""
     means: dict[str, Estimate]
     """Each variant's interquartile mean, from the highest down."""
     improvements: dict[tuple[str, str], Estimate]
@@ -43,7 +46,7 @@ class Results(NamedTuple):
     notes: list[str]
 
 
-def results_by_species(folder: Path) -> dict[str, Results]:
+def results_by_species(folder: Path, metric: str | None = None) -> dict[str, Results]:
     """Rank each species separately. Runs without species are under the empty name."""
     runs = (folder / entry.name for entry in sweep_files.read(folder).runs)
     finished = (
@@ -52,20 +55,24 @@ def results_by_species(folder: Path) -> dict[str, Results]:
         for name, own in run_files.populations(run).items()
         if sweep_files.finish_of(own)
     )
-    return {name: results(folder, name) for name in sorted(set(finished)) or [""]}
+    return {name: results(folder, name, metric) for name in sorted(set(finished)) or [""]}
 
 
-def results(folder: Path, species: str = "") -> Results:
+def results(folder: Path, species: str = "", metric: str | None = None) -> Results:
     listing, paths = sweep_files.read(folder), {}
+    metric = listing.metric if metric is None else metric
     for entry in listing.runs:
         populations = run_files.populations(run := folder / entry.name)
         # A finished run of other species is no part of this ranking. An unfinished one is named.
         if species in populations or not any(map(sweep_files.finish_of, populations.values())):
             paths[entry.name] = populations.get(species, run)
     played = any((own := sweep_files.finish_of(path)) and own.champion for path in paths.values())
-    read = {
-        e.name: _read(folder, e, paths[e.name], played) for e in listing.runs if e.name in paths
-    }
+    entries = [entry for entry in listing.runs if entry.name in paths]
+    read = {e.name: _read(folder, e, paths[e.name], played, metric) for e in entries}
+    lacking = [paths[name] for name, own in read.items() if own == _lack_of(metric)]
+    if lacking and all(isinstance(own, str) for own in read.values()):
+        logged = Run(lacking[0]).updates.dropna(axis=1, how="all").columns
+        raise unknown("metric", str(column_of(metric)), [sweep_files.CHAMPION, *logged])
     reasons = dict.fromkeys(own for own in read.values() if isinstance(own, str))
     notes = [
         f"Left out, as {reason}: {_some([name for name, own in read.items() if own == reason])}."
@@ -76,8 +83,8 @@ def results(folder: Path, species: str = "") -> Results:
         tasks = runs.task.nunique()
         whole = runs.groupby("variant").task.transform("nunique") == tasks
         if not whole.all():
-            lacking = _some(list(runs.variant[~whole].unique()))
-            notes.append(f"Left out, for want of a run in every environment: {lacking}.")
+            partial = _some(list(runs.variant[~whole].unique()))
+            notes.append(f"Left out, for want of a run in every environment: {partial}.")
         runs = runs[whole]
     if not len(runs):
         raise InputError(" ".join([f"The sweep in {folder} has nothing to compare yet.", *notes]))
@@ -151,7 +158,9 @@ def _table(found: Results) -> pd.DataFrame:
     return table
 
 
-def _read(folder: Path, entry: Entry, path: Path, played: bool) -> dict[str, Any] | str:
+def _read(
+    folder: Path, entry: Entry, path: Path, played: bool, metric: str | None
+) -> dict[str, Any] | str:
     """Return the row of the run's population in `path`, or why it has none.
 
     `played` says whether any champion of the sweep has been scored.
@@ -163,8 +172,18 @@ def _read(folder: Path, entry: Entry, path: Path, played: bool) -> dict[str, Any
         run = Run(path)
         if max(run.updates["update"], default=0) != finish.updates:
             return "changed since the sweep finished with it"
-        if is_of_a_function(run):
-            found: dict[str, Any] = {"score": run.best_fitness if finish.updates else np.nan}
+        column, sign = column_of(metric), -1 if str(metric).startswith("-") else 1
+        points = pd.DataFrame(sweep_files.curve_of(path), columns=CurvePoint._fields, dtype=float)
+        curve = points = points[points["update"] <= finish.updates]
+        if column:
+            if column not in run.updates or not np.isfinite(run.updates[column]).any():
+                return _lack_of(metric)
+            curve = _logged_curve(run, sign * run.updates[column].astype(float), points)
+            found: dict[str, Any] = {"score": curve.score.iloc[-1], "measure": metric}
+            found["own_offset"] = column == "qd_score" and _has_own_offset(run)
+        elif is_of_a_function(run):
+            found = {"score": run.best_fitness if finish.updates else np.nan}
+            curve = _logged_curve(run, run.updates.score.cummax(), points)
             found |= {"measure": "the best row's fitness"}
         elif finish.champion:
             found = _champions_score(run, finish.champion)
@@ -185,10 +204,35 @@ def _read(folder: Path, entry: Entry, path: Path, played: bool) -> dict[str, Any
         "task": as_text(settings.get(TASK)),
         "seed": entry.seed,
         "agent_steps": int(max(run.updates.agent_steps, default=0)),
+        "cpu_seconds": points.cpu_seconds.max(),
+        "curve": curve[(curve.cpu_seconds > 0) & (curve.agent_steps > 0) & curve.score.notna()],
         "limits": finish.limits,
         "settings": settings,
-        **{"by_training": False, "early": False, "unfinished": 0} | found,
+        **{"by_training": False, "early": False, "unfinished": 0, "own_offset": False} | found,
     }
+
+
+def _lack_of(metric: str | None) -> str:
+    return f"they have not logged {column_of(metric)}"
+
+
+def _logged_curve(run: Run, scores: pd.Series, points: pd.DataFrame) -> pd.DataFrame:
+    """Some of the `scores`, which are by update, with the last. CPU time is known at `points`."""
+    updates, known = run.updates, np.flatnonzero(np.isfinite(scores))
+    if not len(known):
+        return points[:0]
+    rows = known[np.unique(np.geomspace(1, len(known), _POINTS).round().astype(int)) - 1]
+    curve = updates.iloc[rows][["update", "agent_steps"]].assign(score=scores.iloc[rows])
+    if points.empty:
+        return curve.assign(cpu_seconds=np.nan)
+    timed = np.interp(points["update"], updates["update"], updates.seconds)
+    cpu = np.interp(updates.seconds.iloc[rows], [0, *timed], [0, *points.cpu_seconds])
+    return curve.assign(cpu_seconds=cpu)
+
+
+def _has_own_offset(run: Run) -> bool:
+    """Whether the run's QD score may count from its own lowest fitness, and not from 0."""
+    return "offset" not in run.config.get("archive", {}) and bool(run.updates.score.min() < 0)
 
 
 def _champions_score(run: Run, champion: Champion) -> dict[str, Any]:
@@ -233,6 +277,19 @@ def _caveats(runs: pd.DataFrame, varied: list[str]) -> list[str]:
     }
     if len(limits) > 1:
         notes.append(f"The runs were trained to different limits: {_some(sorted(limits))}.")
+    spent = runs.groupby("variant").cpu_seconds.mean()
+    by_time = "run.seconds" not in varied and all("seconds" in own for own in runs.limits)
+    if by_time and spent.max() > _UNEQUAL * spent.min():
+        notes.append(
+            f"In the same seconds, {spent.idxmax()} had {spent.max():,.3g} CPU-seconds a run and "
+            f"{spent.idxmin()} had {spent.min():,.3g}. Their workers differ, some stopped early, "
+            "or the machine was busy. Compare them on the curves against CPU time."
+        )
+    if runs.own_offset.any():
+        notes.append(
+            "These QD scores cannot be compared: fitness is negative, so each run counts from its "
+            "own lowest. Set archive.offset to a fitness that is lower than any."
+        )
     apart = {
         key
         for _, own in cells.settings

@@ -78,6 +78,8 @@ class Workers(ABC):
         """The workers whose reply has yet to be received."""
         self.cpu_seconds = 0.0
         """CPU time that calls have used outside this process."""
+        self.paused_seconds = self._longest_pause = 0.0
+        """Wall-clock time for which calls have waited for workers in other processes to compile."""
         self.bytes_sent = self.bytes_received = 0
         """Arguments that go to several workers count once."""
         self._patience, self._grace = timeout, 0.0
@@ -153,7 +155,7 @@ class Workers(ABC):
         shared = all(args is arguments[0] for args in arguments)
         replies: dict[int, Reply] = {}
         try:
-            self._patience = timeout
+            self._patience, self._longest_pause = timeout, 0.0
             self._begin(range(self.count), method, arguments[:1] if shared else arguments)
             while self.busy:
                 if (reply := self.receive(timeout + self._grace)) is None:
@@ -164,6 +166,7 @@ class Workers(ABC):
         except BaseException:  # Unread replies would be taken for those of the next call.
             self.close()
             raise
+        self.paused_seconds += self._longest_pause
         for _, reply in sorted(replies.items()):
             if reply.error:
                 raise reply.error
@@ -174,7 +177,8 @@ class Workers(ABC):
         self.bytes_sent += size(parcel)
         return parcel
 
-    def _opened(self, worker: int, parcel: Parcel, cpu_seconds: float) -> Reply:
+    def _opened(self, worker: int, parcel: Parcel, cpu_seconds: float, paused: float) -> Reply:
+        self._longest_pause = max(self._longest_pause, paused)
         self.bytes_received += size(parcel)
         self.cpu_seconds += cpu_seconds
         return Reply(worker, *unpack(parcel))

@@ -44,9 +44,9 @@ def main(parent: int, index: int, socket: int, *boxes: int) -> None:
         while True:
             for_all, address = connection.recv()
             in_call = True
-            reply, cpu_seconds = host.answer((broadcasts if for_all else inbox).get(address))
+            reply, *times = host.answer((broadcasts if for_all else inbox).get(address))
             in_call = False
-            connection.send_bytes(pickle.dumps((outbox.put(reply), cpu_seconds)))
+            connection.send_bytes(pickle.dumps((outbox.put(reply), *times)))
     _say(connection, RETIRING)
     host.close()
     _say(connection, RETIRED)

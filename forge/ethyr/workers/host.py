@@ -26,14 +26,14 @@ class Host:
         self.worker = args[0](self._index)
         return None
 
-    def answer(self, call: Parcel) -> tuple[Parcel, float]:
-        """`run` for another process: the packed `(result, error)`, and the CPU time it took."""
-        started = training_time.clocks()[1]
+    def answer(self, call: Parcel) -> tuple[Parcel, float, float]:
+        """`run` for another process: the packed `(result, error)`, its CPU time and its pauses."""
+        started, paused = training_time.clocks()[1], training_time.paused_seconds()
         try:
             reply = pack((self.run(*unpack(call)), None))
         except Exception as error:
             reply = pack((None, self._portable(error)))
-        return reply, training_time.clocks()[1] - started
+        return reply, training_time.clocks()[1] - started, training_time.paused_seconds() - paused
 
     def close(self) -> None:
         """Let the worker close what it has opened, if it has a method `retire`."""

@@ -37,6 +37,8 @@ class Outcome(NamedTuple):
     """The workers'."""
     own_seconds: float
     """The node's own CPU time since its last call, with Ray's."""
+    paused_seconds: float
+    """The longest that one of the workers spent on compiling."""
     lost: bool
     """Whether the one reply is of a worker that was lost, so that no others were waited for."""
 
@@ -89,7 +91,8 @@ class Node:
         replies = [r._replace(value=[np.frombuffer(p, np.uint8) for p in r.value]) for r in replies]
         before, self._clock = self._clock, time.process_time()
         cpu_seconds = sum(answer.cpu_seconds for answer in answers)
-        return Outcome(replies, cpu_seconds, self._clock - before, answers[0].lost)
+        paused = max(answer.paused_seconds for answer in answers)
+        return Outcome(replies, cpu_seconds, self._clock - before, paused, answers[0].lost)
 
     def _added(
         self, replies: list[tree.Subtotal], add: Callable[[Any, Any], Any]

@@ -179,7 +179,8 @@ class RayWorkers(Workers):
         self.cpu_seconds += outcome.cpu_seconds + outcome.own_seconds
         self.node_seconds += outcome.own_seconds
         for branch, parcel in outcome.replies:
-            reply = self._opened(branch.start, [memoryview(part) for part in parcel], 0.0)
+            parts = [memoryview(part) for part in parcel]
+            reply = self._opened(branch.start, parts, 0.0, outcome.paused_seconds)
             rest = [w for w in workers if w != reply.worker] if outcome.lost else branch[1:]
             self._replies.extend([reply, *(Reply(worker, None, reply.error) for worker in rest)])
             if self._add:

@@ -102,6 +102,7 @@ class Answer(NamedTuple):
     parcel: Parcel
     """The packed `(result, error)`. It is valid until the worker's next call."""
     cpu_seconds: float
+    paused_seconds: float = 0.0
     lost: bool = False
 
 
@@ -147,7 +148,7 @@ class Processes:
         self._waiting.unregister(child.connection)
         self.busy.remove(child.index)
         try:
-            address, cpu_seconds = child.connection.recv()
+            address, *times = child.connection.recv()
         except (EOFError, ConnectionError):
             child.wait(time.monotonic() + EXIT_SECONDS)
             child.kill()
@@ -156,7 +157,7 @@ class Processes:
             how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
             loss = WorkerLostError(f"Worker {child.index} {how}.")
             return Answer(child.index, pack((None, loss)), 0.0, lost=True)
-        return Answer(child.index, child.outbox.get(address), cpu_seconds)
+        return Answer(child.index, child.outbox.get(address), *times)
 
     def close(self, timeout: float) -> None:
         children = self._children.values()
@@ -190,7 +191,9 @@ class ProcessWorkers(Workers):
 
     def _receive(self, seconds: float) -> Reply | None:
         answer = self._processes.receive(seconds)
-        return answer and self._opened(answer.worker, answer.parcel, answer.cpu_seconds)
+        return answer and self._opened(
+            answer.worker, answer.parcel, answer.cpu_seconds, answer.paused_seconds
+        )
 
     def _close(self) -> None:
         self._processes.close(self.timeout)

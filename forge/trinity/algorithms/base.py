@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -41,6 +41,12 @@ class Algorithm(ABC):
 
     settings: Any
     """The values of its inner class `Settings`, if it has one."""
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings for a run that names it and no recipe. They override its learner's `defaults`."""
+    crowd = 0
+    """If not 0, such a run is sized as a search, with this multiple of CMA-ES's population."""
+    logs: tuple[str, ...] = ()
+    """The columns that it adds to the log, so that a sweep's `metric` may name them."""
     god: type[God] = God
     """The kind of God that it needs."""
     ranks_members = False

@@ -46,6 +46,8 @@ class CMAMAE(QualityDiversity):
             return np.array_split(np.arange(members), max(members // self.batch, 1))
 
     settings: Settings
+    crowd = 4
+    logs = ("restarts",)
     restarts = 0
     emitters: list[CMA]
 

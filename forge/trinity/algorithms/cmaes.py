@@ -45,6 +45,7 @@ class CMAES(Strategy):
             return self.sigma or _RADIUS / size**0.5, not (fits or self.covariance == "full")
 
     settings: Settings
+    logs = ("sigma", "restarts")
     widest = 0.0
     """The greatest range of fitness that a generation has had since the last restart."""
     outdated = False

@@ -25,6 +25,9 @@ class EvolutionStrategy(Search):
 
     settings: Settings
     centred = True
+    crowd = 4
+    defaults = {"optim.lr": 0.05}
+    logs = ("es_seed",)
 
     @classmethod
     def settings_read(cls, spec: Spec) -> Iterator[Use]:

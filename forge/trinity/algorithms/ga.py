@@ -35,6 +35,7 @@ class GeneticAlgorithm(Search):
         elites: int = setting(1, "The fittest members that are kept as they are", low=0)
 
     settings: Settings
+    crowd = 4
 
     @classmethod
     def check(cls, spec: Spec) -> None:

@@ -57,6 +57,7 @@ class League(Algorithm):
         reset: int = setting(100, "Updates until an exploiter is frozen and starts anew", low=1)
 
     settings: Settings
+    logs = ("win_rate",)
     freezes_opponents = shares_worlds = True
 
     @classmethod

@@ -38,6 +38,7 @@ class MapElites(QualityDiversity):
         variations: int = setting(1, "Generations of variation between those that learn", low=0)
 
     settings: Settings
+    crowd = 4
     varied = learned = 0
     """The generations since elites last learned, and the updates of the present learning."""
 

@@ -72,6 +72,10 @@ class NEAT(Search):
         until_fitness: float | None = setting(None, "Stop when a member's fitness is this or more")
 
     settings: Settings
+    logs: tuple[str, ...] = ("best_fitness", "niches", "niche_threshold", "nodes", "most_nodes")
+    logs += ("fittest_nodes", "connections", "most_connections", "fittest_connections")
+    crowd = 1
+    defaults = {"NPOP": 150}
 
     @classmethod
     def check(cls, spec: Spec) -> None:

@@ -42,6 +42,7 @@ class NoveltySearch(GeneticAlgorithm, QualityDiversity):
         )
 
     settings: Settings
+    logs = ("novelty", "behaviours")
     past: np.ndarray | None = None
     """A row for each past behaviour: its measures, and then its fitness."""
     renewals = 0

@@ -78,6 +78,8 @@ class NSGA2(Search):
                 )
 
     settings: Settings
+    crowd = 4
+    logs = ("front_size", "hypervolume")
     generations = 0
     """The number of generations since the survivors last played."""
 

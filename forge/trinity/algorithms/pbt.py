@@ -72,6 +72,7 @@ class PopulationBasedTraining(Algorithm):
                     )
 
     settings: Settings
+    defaults = {"NPOP": 8}
     ranks_members = shares_worlds = True
 
     @classmethod

@@ -40,6 +40,7 @@ class Selection(Algorithm):
         grace: int = setting(128, "Ticks in which a new member gets an even share or more", low=0)
 
     settings: Settings
+    defaults = {"NPOP": 8}
     god = NaturalSelection
     ranks_members = shares_worlds = True
 

@@ -21,7 +21,6 @@ class Strategy(Search):
     centre: np.ndarray
     """`[D]`, in float64."""
     crowd = 1
-    """The default population size, as a multiple of CMA-ES's 4 + 3 ln D."""
 
     def start(self, rows: np.ndarray) -> None:
         """Set the centre to the best of `rows`. An override should call this first."""

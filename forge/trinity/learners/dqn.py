@@ -25,6 +25,7 @@ class DQN(OffPolicy):
         exploration: int = setting(10_000, "Steps over which that falls from 1", low=1)
 
     usual_n_step = 3
+    logs = ("q",)
 
     def setup(self) -> None:
         if not isinstance(space := self.action_space, Discrete):

@@ -35,6 +35,7 @@ class SAC(ActorCritic):
         )
 
     Network = Actor
+    logs = ("critic_loss", "actor_loss", "q", "temperature", "policy_entropy")
 
     def setup(self) -> None:
         super().setup()

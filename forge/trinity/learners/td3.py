@@ -21,6 +21,8 @@ class TD3(ActorCritic):
         noise_clip: float = setting(0.5, "The most that the latter can be", low=0, high=2)
         policy_delay: int = setting(2, "Steps of the critics for each of the actor", low=1)
 
+    logs = ("critic_loss", "actor_loss", "q")
+
     def setup(self) -> None:
         super().setup()
         self.target_actor, self.critic_steps = frozen_copy(self.network), 0

@@ -214,6 +214,11 @@ class Part:
         self._whole_updates = pantheon.tick
 
     @property
+    def cpu_seconds(self) -> float:
+        """The CPU time of its training so far, with the workers'."""
+        return self._watch.cpu_seconds
+
+    @property
     def stop_reason(self) -> str | None:
         """Why a callback has stopped the run, if one has."""
         return self._hooks.stop_reason

@@ -28,4 +28,4 @@ class Stopwatch:
 
     def _read(self) -> tuple[float, float]:
         wall, cpu = training_time.clocks()
-        return wall, cpu + self._workers.cpu_seconds
+        return wall - self._workers.paused_seconds, cpu + self._workers.cpu_seconds

@@ -1,7 +1,7 @@
-"""Default settings for a search in a run that names no recipe."""
+"""The settings of a run that names no recipe: its algorithm's defaults, fitted to the task."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,50 +11,82 @@ import torch
 from forge.core.settings import spelling
 from forge.ethyr.search.cma import default_population
 from forge.trinity import algorithms
-from forge.trinity.algorithms.neat import NEAT
+from forge.trinity.algorithms import NEAT, NSGA2, NoveltySearch, Strategy
 from forge.trinity.config import Config
+from forge.trinity.learners import learner_of
 from forge.trinity.runs import footprint
-from forge.trinity.task import Task, row_size
+from forge.trinity.task import Task, is_survival, row_size
 
-_HIDDEN, _GENOMES = 16, 150
-_BREEDERS, _BREEDERS_CROWD = ("novelty", "nsga2"), 4  # They get a strategy's defaults too.
+_HIDDEN = 16
+_NOT_AS_FORAGE = (Strategy, NEAT, NoveltySearch, NSGA2)  # Its eight members would be too few.
 _RADIUS = 1.5  # The length of a strategy's first steps within bounds, in quarters of their range
 _VECTOR_WORLDS = 4  # Worlds for each member. They cost little, and cannot share seeds.
 _ROLLOUT = 96  # Ticks, where there are no episodes. Most of a life should fit in them.
 
+_Fill = Callable[[Config, Mapping[str, Any]], Config]
+
 
 def suited(config: Config, given: Iterable[str]) -> Config:
-    """Return `config` with the settings that were not `given` fitted to the task."""
+    """Return `config` with its algorithm's defaults for the settings that were not `given`.
+
+    A run that names no algorithm either stays as the recipe `general` or `forage` has it.
+    """
     algorithm, fixed = algorithms.find(config), set(map(spelling, given))
 
-    def unless_given(settings: dict[str, Any]) -> Config:
+    def fill(config: Config, settings: Mapping[str, Any]) -> Config:
         return config.updated({k: v for k, v in settings.items() if spelling(k) not in fixed})
 
-    if config.env.dimensions and config.env.bounds.closed.any():
-        config = unless_given(_steps_within_bounds(config, config.env.dimensions))
-    is_strategy, is_neat = (issubclass(algorithm, own) for own in (algorithms.Strategy, NEAT))
-    if not (is_strategy or is_neat or config.algo.name in _BREEDERS):
-        return config
-    crowd = getattr(algorithm, "crowd", _BREEDERS_CROWD)
     if size := config.env.dimensions:
-        return unless_given({"NPOP": crowd * default_population(size)} if is_strategy else {})
-    task, members = Task.of(config), _GENOMES
-    if not is_neat:
+        if config.env.bounds.closed.any():
+            config = fill(config, _steps_within_bounds(config, size))
+        if issubclass(algorithm, Strategy):
+            return fill(config, {"NPOP": algorithm.crowd * default_population(size)})
+        return config
+    if is_survival(config):
+        if not issubclass(algorithm, _NOT_AS_FORAGE):
+            return config
+        defaults = dict(algorithm.defaults)
+    else:
+        learner = learner_of(config, None)
+        defaults = {**(learner.defaults if learner else {}), **algorithm.defaults}
+        if "algo.name" not in fixed or not (defaults or algorithm.crowd):
+            return config
+        # With the same number of cores, a limit in seconds is the same budget for every method.
+        defaults = {"run.workers": 1} | defaults
+    if algorithm.crowd:
+        return _for_a_search(fill(config, defaults), algorithm, fill, "run.worlds" in fixed)
+    task = Task.of(config)
+    if defaults.get("NPOP") == 1 and (task.seats > 1 or config.code.weights is not None):
+        del defaults["NPOP"]  # The seats or the given rows may need different members.
+    config = fill(config, defaults)
+    needed = max(math.ceil(config.NPOP / task.seats), config.run.workers)
+    return fill(config, {"run.worlds": max(config.run.worlds, needed)})
+
+
+def _for_a_search(
+    config: Config, algorithm: type[algorithms.Algorithm], fill: _Fill, has_worlds: bool
+) -> Config:
+    """Give it a small network, a population that suits its size, and worlds for every member."""
+    task, members = Task.of(config), algorithm.defaults.get("NPOP", 0)
+    if not task.has_genomes:
         if config.code.weights is None and not (task.uses_ann or task.has_own_network):
-            config = unless_given({"network.critic": False, "network.hidden": _HIDDEN})
+            small = {"network.critic": False, "network.hidden": _HIDDEN}
+            config = config if task.learner else fill(config, small)
         shaped = replace(task, config=replace(task.config, network=config.network), source=None)
         footprint.check_memory(shaped, config.world.size, torch.device("cpu"))
-        members = 2 * crowd * default_population(row_size(shaped))  # Doubled for noise
-    if "run.worlds" in fixed:
+        # It is doubled, as fitness is noisy.
+        members = members or 2 * algorithm.crowd * default_population(row_size(shaped))
+    if has_worlds:
         members = min(members, config.run.worlds * task.seats)
-    config = unless_given({"NPOP": members})
+    config = fill(config, {"NPOP": members})
 
     each = max(_VECTOR_WORLDS * task.vectorised, math.ceil(config.run.workers / config.NPOP))
-    config = unless_given({"run.worlds": each * config.NPOP})
+    config = fill(config, {"run.worlds": each * config.NPOP})
     if not task.info.episodic:
-        return unless_given({"algo.horizon": _ROLLOUT})
+        return fill(config, {"algo.horizon": _ROLLOUT})
     shared = task.seeds_each_world and not config.run.worlds % config.NPOP
-    return unless_given({"network.greedy": not task.has_genomes, "algo.common_seeds": shared})
+    greedy = not (task.has_genomes or task.learner)
+    return fill(config, {"network.greedy": greedy, "algo.common_seeds": shared})
 
 
 def _steps_within_bounds(config: Config, size: int) -> dict[str, float]:

@@ -14,12 +14,13 @@ from forge.blade.info import RANDOM
 from forge.blade.lib.sweep_files import Champion
 from forge.core.seeds import generator
 from forge.trinity.acting import loop
-from forge.trinity.acting.players import Scripted
+from forge.trinity.acting.players import NetworkPlayer, Scripted
 from forge.trinity.checkpoints import saved_policy
 from forge.trinity.checkpoints.saved_policy import SavedPolicy
 from forge.trinity.checkpoints.standing import MEMBER
 from forge.trinity.evaluation.entries import Entry, common_ground
 from forge.trinity.learners import learner_of
+from forge.trinity.learners.off_policy import OffPolicy
 from forge.trinity.runs import preflight
 from forge.trinity.scoring import cohorts
 from forge.trinity.scoring.games import play_lives, score_against
@@ -37,6 +38,8 @@ _STRONG_CORRELATION = 0.4  # Noise alone gives about 0.1, in the episodes that a
 
 def play(point: Point, sword: type[Sword]) -> dict[str, Champion]:
     """Play each population's champion, from the latest checkpoint and under the run's own rules."""
+    if point.config.env.dimensions:  # A function's run has logged its best row.
+        return {}
     configs = populations(point.config)
     code = {name: config.acting_code() for name, config in configs.items()}
     return {name: _play(point._replace(config=own), code, sword) for name, own in configs.items()}
@@ -52,9 +55,12 @@ def _play(point: Point, code: Mapping[str, Mapping[str, Any]], sword: type[Sword
     in_turn = task.one_world_at_a_time(config)
     opponents = _opponents(point, task, in_turn)
 
-    partners = bool(learner_of(config, None) and (task.other_species or not opponents))
+    learner = learner_of(config, None)
+    partners = bool(learner and (task.other_species or not opponents))
     policy = _policy(saved.without_exploiters(), task, partners)
     player, tally = entry._replace(source=policy).player(task, config.code.assign), np.zeros(3)
+    if learner and issubclass(learner, OffPolicy) and isinstance(player, NetworkPlayer):
+        player.greedy = True  # Its noise only explores, and is no part of what it has learned.
     for game, scripts in _games(entry, task, opponents):
         for _ in _rounds(game):
             tally += score_against(game, player, scripts, _TICKS, in_turn, task.info.episodic)

@@ -38,6 +38,8 @@ class Point(NamedTuple):
     config: Config
     derived: list[str]
     """The settings that the user's function gave it."""
+    suited: Sequence[str] = ()
+    """The settings that its algorithm's defaults have changed."""
 
     @property
     def path(self) -> Path:

@@ -12,6 +12,7 @@ from forge.core.files import remove
 from forge.trinity.runs import folder
 from forge.trinity.smith import Native
 from forge.trinity.sweeps import champion, listing
+from forge.trinity.sweeps.curve import CurveRecorder, scored
 from forge.trinity.sweeps.grid import Point
 from forge.trinity.trinity import Trinity, checked
 
@@ -35,8 +36,7 @@ class Job(NamedTuple):
             )
         if not listing.is_trained(self.point):
             self._train()
-        if not self.point.config.env.dimensions:  # A function's run has logged its best row.
-            self._score_champions()
+        self._score_champions()
 
     def _train(self) -> None:
         config, folders = self.point.config, self.point.folders
@@ -49,13 +49,15 @@ class Job(NamedTuple):
             remove(run / sweep_files.FINISHED)
         config = config.updated({"LOAD": folder.holds_run(self.point.path)})
         native = Native(config, None, self.trinity, self.callbacks)
-        native.run()
+        native.run(CurveRecorder(self.point, native))
         for run in self.point.folders:
             sweep_files.mark(run, sweep_files.Finish(self.point.limits, native.pantheon.tick))
 
     def _score_champions(self) -> None:
-        folders = run_files.populations(self.point.path)
-        for name, found in champion.play(self.point, checked(self.trinity).sword).items():
-            finish = sweep_files.finish_of(folders[name])
+        found = champion.play(self.point, checked(self.trinity).sword)
+        for name, run in run_files.populations(self.point.path).items():
+            finish, status = sweep_files.finish_of(run), folder.status(run)
             assert finish, "It has been trained."
-            sweep_files.mark(folders[name], finish._replace(champion=found))
+            spent = (status[key] for key in ("updates", "agent_steps", "train_cpu_seconds"))
+            sweep_files.extend_curve(run, scored(sweep_files.CurvePoint(*spent), found, name))
+            sweep_files.mark(run, finish._replace(champion=found.get(name)))

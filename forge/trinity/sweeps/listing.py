@@ -1,7 +1,7 @@
 """Whether a sweep belongs in a folder, and which of its runs are finished there."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from forge.core.errors import InputError, shortened
 from forge.core.settings import flatten
 from forge.trinity.config import Config
 from forge.trinity.config.training import LIMITS
-from forge.trinity.runs.folder import has_progress, holds_run
+from forge.trinity.runs.folder import has_progress, holds_run, open_config
 from forge.trinity.sweeps.grid import Point
 
 # These say how long and where runs go on, so they may change from one call to the next.
@@ -43,8 +43,27 @@ def describe(points: Sequence[Point], code: Mapping[str, Any]) -> Listing:
     return Listing(varied, shared | dict(code) | {_HAS_ARGUMENTS: True}, runs)
 
 
-def joined(folder: Path, new: Listing) -> Listing:
-    """Add the runs that earlier calls began, and refuse a folder that holds another sweep."""
+def with_defaults_as_begun(points: Sequence[Point]) -> list[Point]:
+    """Give a variant that has been begun the defaults that it had then, for all of its seeds."""
+    begun = {
+        spelled(point.values): open_config(point.path).flat()
+        for point in points
+        if point.suited and has_progress(point.path)
+    }
+
+    def kept(point: Point) -> Point:
+        stored = begun.get(spelled(point.values), {})
+        settings = {name: stored[name] for name in point.suited if name in stored}
+        return point._replace(config=point.config.adjusted(settings)) if settings else point
+
+    return list(map(kept, points))
+
+
+def joined(folder: Path, new: Listing, suited: Collection[str] = ()) -> Listing:
+    """Add the runs that earlier calls began, and refuse a folder that holds another sweep.
+
+    The settings in `suited` follow from each run's algorithm, so the runs need not share them.
+    """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"Cannot use {folder} for a sweep: it is not a folder.")
     if holds_run(folder):
@@ -57,13 +76,20 @@ def joined(folder: Path, new: Listing) -> Listing:
     if begun:
         unknown = _HAS_ARGUMENTS not in old.shared
         known = {k: v for k, v in new.shared.items() if not (unknown and _ARGUMENT.match(k))}
-        _check_same(folder, old.shared | {_HAS_ARGUMENTS: True}, known)
+        apart = {*suited, *(key for run in (*old.runs, *new.runs) for key in run.own)}
+        _check_same(folder, old.shared | {_HAS_ARGUMENTS: True}, known, apart)
+        for name, run in begun.items():  # What is shared may now be another variant's.
+            settings = {key: (old.shared | run.own).get(key) for key in apart}
+            shared = {key: new.shared.get(key) for key in apart}
+            own = {key: settings[key] for key in sorted(_differing(settings, shared))}
+            begun[name] = run._replace(own=own)
     for run in new.runs:
         if run.name in begun:
-            _check_same(folder, begun[run.name].own, run.own)
+            _check_same(folder, new.shared | begun[run.name].own, new.shared | run.own)
         elif holds_run(folder / run.name):
             raise InputError(f"{folder / run.name} holds a run that is not of this sweep.")
-    return new._replace(runs=list((begun | {run.name: run for run in new.runs}).values()))
+    runs = list((begun | {run.name: run for run in new.runs}).values())
+    return new._replace(runs=runs, metric=new.metric or old.metric)
 
 
 def is_finished(point: Point) -> bool:
@@ -87,8 +113,10 @@ def _differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
     return [key for key in {**one, **other} if spelled(one.get(key)) != spelled(other.get(key))]
 
 
-def _check_same(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    for key in _differing(old, new):
+def _check_same(
+    folder: Path, old: Mapping[str, Any], new: Mapping[str, Any], free: Collection[str] = ()
+) -> None:
+    for key in (key for key in _differing(old, new) if key not in free):
         there, here = (
             "the default" if own.get(key) is None else shortened(spelled(own[key]))
             for own in (old, new)

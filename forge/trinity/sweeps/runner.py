@@ -25,6 +25,7 @@ from forge.trinity.species.populations import populations
 from forge.trinity.sweeps import listing
 from forge.trinity.sweeps.grid import Point
 from forge.trinity.sweeps.job import Job
+from forge.trinity.sweeps.metric import check_metric
 from forge.trinity.trinity import Trinity, checked
 
 logger = logging.getLogger(__name__)
@@ -39,15 +40,22 @@ def train_all(
     callbacks: Sequence[Any],
     at_once: int | None,
     tell: Callable[[str], None],
+    metric: str | None = None,
 ) -> list[tuple[str, str | None]]:
     """For each point: trained, resumed, skipped or failed, and the error if it failed."""
     _check_launch(points)
     described = listing.describe(points, _own_code(points[0], trinity, callbacks))
-    listing.joined(folder, described)
+    described = described._replace(metric=metric)
+    suited = {name for point in points for name in point.suited}
+    listing.joined(folder, described, suited)
+    check_metric(metric, points, checked(trinity), bool(callbacks))
     outcomes: list[tuple[str, str | None]] = [("skipped", None)] * len(points)
     todo = [index for index, point in enumerate(points) if not listing.is_finished(point)]
     tell(f"{len(points):,} runs in {folder}, of which {len(points) - len(todo):,} are finished.")
     if not todo:
+        if metric:
+            with locked(folder):
+                sweep_files.write(folder, listing.joined(folder, described, suited))
         return outcomes
     _check_that_one_can_start(points, trinity, callbacks)
     registry = Registry() if any(":" in point.config.env.id for point in points) else None
@@ -56,7 +64,7 @@ def train_all(
     calls = [Call(job.run, _cores(job.point)) for job in jobs]
     states = [_state(job.point) for job in jobs]
     with Jobs(at_once, _placement(jobs)) as pool, locked(folder), StopRequests() as signals:
-        sweep_files.write(folder, listing.joined(folder, described))
+        sweep_files.write(folder, listing.joined(folder, described, suited))
         for count, (index, error) in enumerate(pool.run(calls, lambda: signals.received), 1):
             point, state = jobs[index].point, states[index]
             if error:
