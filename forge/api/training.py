@@ -249,6 +249,8 @@ def _run(native: Native, progress: bool) -> Run:
         if display and not config.env.dimensions:
             native.before_workers = lambda: display.add_to_title(_paths_of(native))
         native.run(display and (lambda _: display.of_species(native.rows)))
+    if progress and (advice := native.how_to_train_longer()):
+        print(advice, file=sys.stderr)
     return load_run(place.shown)
 
 

@@ -86,8 +86,8 @@ def check_version(what: str, found: object, supported: int) -> None:
         )
 
 
-def already_a_run(run: Path) -> InputError:
+def already_a_run(run: Path, how_to_resume: str | None = None) -> InputError:
     return InputError(
-        f"{run} already holds a run. Resume it (`forge resume`, or LOAD=True), "
-        "or choose another folder."
+        f"{run} already holds a run. Choose another folder, or resume it"
+        + (f": {how_to_resume}" if how_to_resume else " (LOAD=True).")
     )

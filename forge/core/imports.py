@@ -13,6 +13,7 @@ from typing import Any
 from forge.core.errors import InputError
 
 _runs = itertools.count()
+_followed: set[str] = set()
 
 
 @contextlib.contextmanager
@@ -60,11 +61,24 @@ def follow(path: str, role: str) -> Any:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+        found = functools.reduce(getattr, name.split("."), importlib.import_module(module))
     except ModuleNotFoundError as error:
         raise InputError(f"The {role} {path} needs a package that is missing: {error}.") from None
     except (ImportError, AttributeError, TypeError) as error:
         raise InputError(f"The {role} {path} cannot be imported: {error}.") from None
+    _followed.add(path)
+    return found
+
+
+def path_to(code: Any) -> str | None:
+    """The `module:name` by which another program could import this very object, if there is one."""
+    for path in (name_of(code), *sorted(_followed)):
+        module, _, name = path.partition(":")
+        with contextlib.suppress(KeyError, AttributeError):
+            found = functools.reduce(getattr, name.split("."), sys.modules[module])
+            if found is code and module != "__main__":
+                return path
+    return None
 
 
 def name_of(code: Any) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import shlex
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
@@ -20,6 +19,7 @@ from forge.trinity.runs.amendment import Amendment
 from forge.trinity.runs.claim import Claim
 from forge.trinity.runs.hooks import Hooks
 from forge.trinity.runs.part import Part
+from forge.trinity.runs.resume_command import ResumeCommand
 from forge.trinity.runs.staleness import BoundedStaleness
 from forge.trinity.runs.stopping import StopRequests
 from forge.trinity.species import checkpoints
@@ -57,7 +57,7 @@ class Native:
         callbacks: Any = None,
     ) -> None:
         self.config, self.args, self.trinity = config, args, checked(trinity)
-        self._hooks = Hooks(callbacks)
+        self._hooks, self._callbacks = Hooks(callbacks), callbacks
         self.parts: dict[str, Part] = {}
         """A `Part` for each population, by species. Without species, the only name is empty."""
         self.amendments: Mapping[str, Amendment] = {}
@@ -107,7 +107,9 @@ class Native:
         config = self.config.updated({"MODELDIR": claim.path})
         self.config, plans = plan.make_plans(config, self.trinity)
         self._sharing_worlds = [name for group in plan.sharings_of(plans) for name in group.species]
-        with claim.held(self.config), contextlib.ExitStack() as ending:
+        populations = {name: own.config for name, own in plans.items()}
+        self._command = ResumeCommand(config, populations, self.trinity, self._callbacks)
+        with claim.held(self.config, self._command), contextlib.ExitStack() as ending:
             for own in plans.values():
                 ending.callback(own.arguments.note_changes)
             self.parts = {
@@ -246,10 +248,12 @@ class Native:
         self._introduce_species()
 
     def _is_finished(self) -> bool:
-        parts, limit = self.parts.values(), self.config.run.steps
-        steps = sum(part.pantheon.quill.totals["agent_steps"] for part in parts)
-        stopped = self._signals.received or any(part.is_finished() for part in parts)
-        return bool(stopped) or (limit is not None and steps >= limit)
+        stopped = self._signals.received or any(part.is_finished() for part in self.parts.values())
+        return bool(stopped) or self._has_made_its_steps()
+
+    def _has_made_its_steps(self) -> bool:
+        steps = sum(part.pantheon.quill.totals["agent_steps"] for part in self.parts.values())
+        return self.config.run.steps is not None and steps >= self.config.run.steps
 
     def _save_interval(self) -> float:
         """The seconds between saves. Clusters and archives cost more, and are saved less often."""
@@ -293,5 +297,14 @@ class Native:
             part.pantheon.quill.note(kind, message)
 
     def _how_to_resume(self, preface: str) -> str:
-        cluster = ["--ray-address", address] if (address := self.config.run.ray_address) else []
-        return f"{preface} To go on: forge resume {shlex.join([str(self._claim.shown), *cluster])}"
+        return f"{preface} To go on: {self._command.words(self._claim.shown)}"
+
+    def how_to_train_longer(self) -> str | None:
+        """After `run`: what trains it as long again, if it ran out of updates, steps or time."""
+        run, parts = self.config.run, self.parts.values()
+        if not any(part.is_at_limit() for part in parts) and not self._has_made_its_steps():
+            return None
+        limits = {"updates": run.updates and 2 * run.updates, "steps": run.steps and 2 * run.steps}
+        given = {**limits, "seconds": run.seconds, "until_score": run.until_score}
+        given = {name: limit for name, limit in given.items() if limit is not None}
+        return f"It reached its limit. To go on: {self._command.words(self._claim.shown, given)}"

@@ -58,7 +58,7 @@ def read_tables(path: Path) -> Mapping[str, Columns] | None:
     if present := live.contents_of(path):
         return present
     try:
-        with opened(path, "`forge resume` writes it anew.") as file:
+        with opened(path, "Resuming the run writes it anew.") as file:
             groups = {name: file[name] for name in _GROUPS[path.name]}
             return {name: {key: own[key][()] for key in own} for name, own in groups.items()}
     except FileNotFoundError:

@@ -7,7 +7,7 @@ from forge.ethyr.torch.evolve import centred_ranks
 from forge.trinity.algorithms.settings import AlgorithmSettings
 from forge.trinity.algorithms.strategy import Strategy
 
-_RADIUS = 4.5
+RADIUS = 4.5
 _RADIUS_IN_STEPS = 15
 _LARGEST_CHANGE = 0.2  # The largest relative change of a deviation in one generation
 
@@ -39,7 +39,7 @@ class PGPE(Strategy):
 
     @property
     def sigma(self) -> float:
-        return self.settings.sigma or _RADIUS / len(self.centre) ** 0.5
+        return self.settings.sigma or RADIUS / len(self.centre) ** 0.5
 
     def ask(self) -> np.ndarray:
         return self._noisy_pairs(self.sigma * self.scales)

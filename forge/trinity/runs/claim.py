@@ -12,6 +12,7 @@ from forge.core.errors import InputError, already_a_run
 from forge.core.lock import FolderLock, locked
 from forge.trinity.config import Config
 from forge.trinity.runs import folder
+from forge.trinity.runs.resume_command import ResumeCommand
 from forge.trinity.task import Task
 
 _LOOK_SECONDS = 0.1
@@ -32,7 +33,7 @@ class Claim:
         return self._place.shown
 
     @contextlib.contextmanager
-    def held(self, config: Config) -> Iterator[None]:
+    def held(self, config: Config, command: ResumeCommand | None = None) -> Iterator[None]:
         resuming = config.LOAD or config.BEST
         if resuming and not folder.holds_run(self.path):
             raise InputError(f"There is no run to load in {self.shown}.")
@@ -40,13 +41,19 @@ class Claim:
             yield
             return
         if not resuming and folder.holds_run(self.path):
-            raise already_a_run(self.shown)
+            raise already_a_run(self.shown, command and self._how_to_resume(command))
         with locked(self.shown) as self._lock:
             if not resuming and folder.holds_run(self.path):  # Another trainer was quicker.
                 raise already_a_run(self.shown)
             self._earlier = folder.read_records(self.path)
             self.was_empty = not folder.has_progress(self.path)
             yield
+
+    def _how_to_resume(self, command: ResumeCommand) -> str:
+        with contextlib.suppress(InputError):  # Its config is damaged.
+            if command.fits(folder.open_config(self.path)):
+                return command.words(self.shown)
+        return "give `forge resume` the folder, and any code of your own that the run names."
 
     def over(self, inner: Path) -> "Claim":
         """Return a claim on a run inside this one, such as a species, under the same lock."""

@@ -230,9 +230,14 @@ class Part:
             self.stop_reason is not None
             or self.algorithm.is_finished
             or (run.until_score is not None and pantheon.smoothed_score >= run.until_score)
-            or (run.updates is not None and pantheon.tick >= run.updates)
-            or (run.seconds is not None and self._watch.in_call >= run.seconds)
+            or self.is_at_limit()
         )
+
+    def is_at_limit(self) -> bool:
+        """Whether it has used up its updates or its seconds."""
+        run = self.config.run
+        has_updates = run.updates is None or self.pantheon.tick < run.updates
+        return not (has_updates and (run.seconds is None or self._watch.in_call < run.seconds))
 
     def is_untried(self) -> bool:
         """Whether the run has user's code that has yet to get through one whole update.

@@ -11,17 +11,20 @@ import torch
 from forge.core.settings import spelling
 from forge.ethyr.search.cma import default_population
 from forge.trinity import algorithms
-from forge.trinity.algorithms import NEAT, NSGA2, NoveltySearch, Strategy
+from forge.trinity.algorithms import NEAT, NSGA2, NoveltySearch, Strategy, pgpe
 from forge.trinity.config import Config
 from forge.trinity.learners import learner_of
 from forge.trinity.runs import footprint
 from forge.trinity.task import Task, is_survival, row_size
 
 _HIDDEN = 16
+_LARGEST_FULL = 200  # Weights. Beyond them, a full covariance costs more time than the episodes.
 _NOT_AS_FORAGE = (Strategy, NEAT, NoveltySearch, NSGA2)  # Its eight members would be too few.
 _RADIUS = 1.5  # The length of a strategy's first steps within bounds, in quarters of their range
 _VECTOR_WORLDS = 4  # Worlds for each member. They cost little, and cannot share seeds.
 _ROLLOUT = 96  # Ticks, where there are no episodes. Most of a life should fit in them.
+# Control needs hidden nodes, and a child whose weights all mutate loses what its new nodes do.
+_GROWTH = {"neat.weights": 0.2, "neat.add_node": 0.3, "neat.add_connection": 1.0}
 
 _Fill = Callable[[Config, Mapping[str, Any]], Config]
 
@@ -46,13 +49,12 @@ def suited(config: Config, given: Iterable[str]) -> Config:
         if not issubclass(algorithm, _NOT_AS_FORAGE):
             return config
         defaults = dict(algorithm.defaults)
-    else:
-        learner = learner_of(config, None)
-        defaults = {**(learner.defaults if learner else {}), **algorithm.defaults}
-        if "algo.name" not in fixed or not (defaults or algorithm.crowd):
-            return config
+    elif "algo.name" in fixed:
         # With the same number of cores, a limit in seconds is the same budget for every method.
-        defaults = {"run.workers": 1} | defaults
+        learner, defaults = learner_of(config, None), {"run.workers": 1}
+        defaults |= {**(learner.defaults if learner else {}), **algorithm.defaults}
+    else:
+        return config
     if algorithm.crowd:
         return _for_a_search(fill(config, defaults), algorithm, fill, "run.worlds" in fixed)
     task = Task.of(config)
@@ -69,13 +71,17 @@ def _for_a_search(
     """Give it a small network, a population that suits its size, and worlds for every member."""
     task, members = Task.of(config), algorithm.defaults.get("NPOP", 0)
     if not task.has_genomes:
-        if config.code.weights is None and not (task.uses_ann or task.has_own_network):
-            small = {"network.critic": False, "network.hidden": _HIDDEN}
-            config = config if task.learner else fill(config, small)
+        is_stock = config.code.weights is None and not (task.uses_ann or task.has_own_network)
+        if is_small := is_stock and not task.learner:
+            config = fill(config, {"network.critic": False, "network.hidden": _HIDDEN})
         shaped = replace(task, config=replace(task.config, network=config.network), source=None)
         footprint.check_memory(shaped, config.world.size, torch.device("cpu"))
-        # It is doubled, as fitness is noisy.
-        members = members or 2 * algorithm.crowd * default_population(row_size(shaped))
+        size = row_size(shaped)
+        members = members or 2 * algorithm.crowd * default_population(size)  # Fitness is noisy.
+        if is_small and not config.network.linear:
+            config = fill(config, _steps_for_hidden_layers(config, size))
+    elif task.info.episodic:
+        config = fill(config, _GROWTH)
     if has_worlds:
         members = min(members, config.run.worlds * task.seats)
     config = fill(config, {"NPOP": members})
@@ -87,6 +93,23 @@ def _for_a_search(
     shared = task.seeds_each_world and not config.run.worlds % config.NPOP
     greedy = not (task.has_genomes or task.learner)
     return fill(config, {"network.greedy": greedy, "algo.common_seeds": shared})
+
+
+def _steps_for_hidden_layers(config: Config, size: int) -> dict[str, Any]:
+    """Longer steps than suit a function or a linear policy, which stall in poor local optima."""
+    root = size**0.5
+    match config.algo.name:
+        case "es":
+            return {"es.sigma": 3.5 / root, "optim.lr": 2.5 / root}
+        case "ars":
+            sigma = config.ars.sigma or 3 / root
+            return {"ars.sigma": sigma, "ars.step": min(2 * sigma, 1e6)}
+        case "pgpe":
+            radius = config.pgpe.sigma * root if config.pgpe.sigma else pgpe.RADIUS
+            return {"pgpe.max_speed": min(radius / 4, 1e6)}
+        case "cmaes" if size > _LARGEST_FULL:
+            return {"cmaes.covariance": "separable"}
+    return {}
 
 
 def _steps_within_bounds(config: Config, size: int) -> dict[str, float]:

@@ -316,7 +316,7 @@ def test_another_search_goes_on_with_the_archive_but_its_cells_cannot_change(tmp
 def test_a_damaged_table_is_named_and_a_resume_writes_it_anew(tmp_path):
     archive = search(tmp_path, "map-elites", 2).archive
     (tmp_path / "archive.h5").write_bytes(b"")
-    with pytest.raises(forge.ForgeError, match="archive.h5 is damaged.*forge resume"):
+    with pytest.raises(forge.ForgeError, match="archive.h5 is damaged.*Resuming the run"):
         _ = forge.load_run(tmp_path).archive
     pd.testing.assert_frame_equal(resume(tmp_path, updates=2, env=bowl).archive, archive)
 
