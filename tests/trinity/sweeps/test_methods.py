@@ -16,7 +16,7 @@ from forge.trinity.config.training import ALGORITHMS
 from forge.trinity.learners import PPO
 from forge.trinity.runs.stopwatch import Stopwatch
 from forge.trinity.sweeps import metric
-from tests.helpers import assert_same_run
+from tests.helpers import assert_same_run, forking
 from tests.toys import Teams
 
 ENV, METHODS = "compiled:Pendulum-v1", ["ppo", "cmaes"]
@@ -24,7 +24,8 @@ ENV, METHODS = "compiled:Pendulum-v1", ["ppo", "cmaes"]
 
 def sweep(folder, methods=METHODS, **options):
     options = {"updates": 4, "jobs": 1, "progress": False} | options
-    return forge.sweep(env=ENV, run=folder, vary={"algo.name": methods}, **options)
+    with forking():
+        return forge.sweep(env=ENV, run=folder, vary={"algo.name": methods}, **options)
 
 
 def train(folder, **options):
