@@ -11,7 +11,7 @@ import torch
 from forge.core.settings import spelling
 from forge.ethyr.search.cma import default_population
 from forge.trinity import algorithms
-from forge.trinity.algorithms import NEAT, NSGA2, NoveltySearch, Strategy, pgpe
+from forge.trinity.algorithms import CMAMAE, NEAT, NSGA2, MapElites, NoveltySearch, Strategy, pgpe
 from forge.trinity.config import Config
 from forge.trinity.learners import learner_of
 from forge.trinity.runs import footprint
@@ -72,7 +72,10 @@ def _for_a_search(
     task, members = Task.of(config), algorithm.defaults.get("NPOP", 0)
     if not task.has_genomes:
         is_stock = config.code.weights is None and not (task.uses_ann or task.has_own_network)
-        if is_small := is_stock and not task.learner:
+        # An archive's elites keep the usual network, so that a learner can go on from them.
+        if is_small := is_stock and not (
+            task.learner or issubclass(algorithm, (MapElites, CMAMAE))
+        ):
             config = fill(config, {"network.critic": False, "network.hidden": _HIDDEN})
         shaped = replace(task, config=replace(task.config, network=config.network), source=None)
         footprint.check_memory(shaped, config.world.size, torch.device("cpu"))
