@@ -305,6 +305,6 @@ class Native:
         if not any(part.is_at_limit() for part in parts) and not self._has_made_its_steps():
             return None
         limits = {"updates": run.updates and 2 * run.updates, "steps": run.steps and 2 * run.steps}
-        given = {**limits, "seconds": run.seconds, "until_score": run.until_score}
-        given = {name: limit for name, limit in given.items() if limit is not None}
+        stops = {**limits, "seconds": run.seconds, "until_score": run.until_score}
+        given = {name: limit for name, limit in stops.items() if limit is not None}
         return f"It reached its limit. To go on: {self._command.words(self._claim.shown, given)}"

@@ -41,7 +41,7 @@ class Claim:
             yield
             return
         if not resuming and folder.holds_run(self.path):
-            raise already_a_run(self.shown, command and self._how_to_resume(command))
+            raise already_a_run(self.shown, self._how_to_resume(command) if command else None)
         with locked(self.shown) as self._lock:
             if not resuming and folder.holds_run(self.path):  # Another trainer was quicker.
                 raise already_a_run(self.shown)
