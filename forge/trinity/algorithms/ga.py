@@ -43,6 +43,7 @@ class GeneticAlgorithm(Search):
         elites: int = setting(1, "How many members of the highest rank survive unchanged", low=0)
 
     settings: Settings
+    crowd = 4
 
     @classmethod
     def check(cls, spec: Spec) -> None:

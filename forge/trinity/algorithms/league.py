@@ -79,6 +79,7 @@ class League(Algorithm):
         )
 
     settings: Settings
+    logs = ("win_rate",)
     freezes_opponents = shares_worlds = True
 
     @classmethod

@@ -49,6 +49,7 @@ class MapElites(Hybrid, QualityDiversity):
         )
 
     settings: Settings
+    crowd = 4
     varied = learned = 0
     """The generations since elites last learned, and the updates of the present learning."""
 

@@ -50,6 +50,7 @@ class Selection(Algorithm):
         )
 
     settings: Settings
+    defaults = {"NPOP": 8}
     god = NaturalSelection
     ranks_members = shares_worlds = True
 

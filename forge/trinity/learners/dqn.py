@@ -27,6 +27,7 @@ class DQN(OffPolicy):
         )
 
     usual_n_step = 3
+    logs = ("q",)
 
     def setup(self) -> None:
         if not isinstance(space := self.action_space, Discrete):

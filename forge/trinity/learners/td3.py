@@ -29,6 +29,8 @@ class TD3(ActorCritic):
             2, "The critics' optimiser steps for each of the actor's", low=1
         )
 
+    logs = ("critic_loss", "actor_loss", "q")
+
     def setup(self) -> None:
         super().setup()
         self.target_actor, self.critic_steps = frozen_copy(self.network), 0
