@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from forge.trinity import Config, Trinity
 
 _MOST_RUNS = 10_000
+_WORKERS = "run.workers"
 
 
 def sweep(
@@ -107,8 +108,12 @@ def sweep(
     folder = Path(run).expanduser()
     points = list(grid.points(base_for, axes, seeds, folder.absolute(), derive))
     for index, point in enumerate(points):
-        before = settled(point.config)
-        config = with_defaults(before, recipe, [*given, *axes, *point.derived])
+        config = before = settled(point.config)
+        fixed = [*given, *axes, *point.derived]
+        if recipe is None and "algo.name" in axes and _WORKERS not in map(grid.true_name, fixed):
+            # With the same number of cores, a limit in seconds is the same budget for every method.
+            config = config.updated({_WORKERS: 1}).as_preset(config.given)
+        config = with_defaults(config, recipe, fixed)
         old = before.flat()
         suited = [name for name, value in config.flat().items() if not same(value, old.get(name))]
         points[index] = point._replace(config=config, suited=suited)

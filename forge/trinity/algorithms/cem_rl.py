@@ -43,6 +43,8 @@ class CEMRL(Hybrid, Strategy):
         )
 
     settings: Settings
+    defaults = {"NPOP": 10}
+    logs = ("sigma",)
 
     @classmethod
     def settings_read(cls, spec: Spec) -> Iterator[Use]:

@@ -80,7 +80,8 @@ class OffPolicy(Learner):
         {"clip": math.inf, "entropy": 0.0, "value_weight": 0.0, "gae_lambda": 1.0}
         | {"epochs": 1, "minibatches": 1}
     )
-    defaults = {"NPOP": 1, "run.worlds": 4, "algo.horizon": 50, "optim.lr": 1e-3}
+    # Several workers would wait for each other at each of the many optimiser steps.
+    defaults = {"NPOP": 1, "run.workers": 1, "run.worlds": 4, "algo.horizon": 50, "optim.lr": 1e-3}
     usual_n_step = 1
     played: torch.Tensor
     """The member's agent-steps so far. As a buffer, it is the same on all workers."""

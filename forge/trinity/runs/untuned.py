@@ -50,9 +50,8 @@ def suited(config: Config, given: Iterable[str]) -> Config:
             return config
         defaults = dict(algorithm.defaults)
     elif "algo.name" in fixed:
-        # With the same number of cores, a limit in seconds is the same budget for every method.
-        learner, defaults = learner_of(config, None), {"run.workers": 1}
-        defaults |= {**(learner.defaults if learner else {}), **algorithm.defaults}
+        learner = learner_of(config, None)
+        defaults = {**(learner.defaults if learner else {}), **algorithm.defaults}
     else:
         return config
     if algorithm.crowd:

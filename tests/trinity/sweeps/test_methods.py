@@ -41,7 +41,7 @@ def methods(tmp_path_factory):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_sweeps_run_is_the_one_that_train_makes(methods, tmp_path, name):
-    assert train(tmp_path, algo=name, updates=4).config["run"]["workers"] == 1
+    train(tmp_path, algo=name, updates=4, workers=1)
     assert_same_run(methods / f"algo.name={name},seed=0", tmp_path)
 
 
@@ -56,6 +56,17 @@ def test_what_the_user_gives_wins_over_an_algorithms_defaults(tmp_path):
     assert chosen("recipe", recipe="general", algo="sac", **one) == (4, 32, 2e-3)
     assert chosen("no algorithm", **one) == (4, 32, 2e-3)
     assert chosen("several agents", env=Teams, algo="ppo")[0] == 4
+
+
+def test_only_a_comparison_and_the_off_policy_learners_get_one_worker(tmp_path):
+    def workers(run):
+        return forge.load_run(run).config["run"]["workers"]
+
+    inline = {"backend": "inline"}
+    found = [workers(train(tmp_path / n, algo=n, **inline)) for n in ("cmaes", "sac", "cem-rl")]
+    assert found == [2, 1, 1]
+    (run,) = sweep(tmp_path / "given", ["ppo"], updates=1, workers=2, **inline)["runs"]
+    assert workers(run["run"]) == 2
 
 
 def test_longer_steps_are_for_the_default_network_and_follow_a_given_sigma(tmp_path):
