@@ -19,7 +19,16 @@ from llvmlite import binding
 
 ROOT = Path(__file__).parents[1]
 IDEAS, SHARED = ROOT / "experiments" / "ideas", ROOT.parent / "shared"
-ROUNDS = 5
+
+
+class Rounds:
+    """How often each side of a comparison is timed. `benchmarks.targets --rounds` sets it."""
+
+    count = 5
+
+    @classmethod
+    def seeds(cls) -> range:
+        return range(cls.count)
 
 
 class Row(NamedTuple):
@@ -68,7 +77,7 @@ def in_turns(
 ) -> Row:
     """Judge the ratio of two speeds. They take turns, as a shared machine's speed drifts."""
     ours(seed=0, updates=1)  # Kernels are loaded when they are first called.
-    rounds = [(ours(seed=seed), theirs(seed=seed)) for seed in range(ROUNDS)]
+    rounds = [(ours(seed=seed), theirs(seed=seed)) for seed in Rounds.seeds()]
     own, other = map(median, zip(*rounds, strict=True))
     ratios = [first / second for first, second in rounds]
     result = f"{own:,.0f} against {other:,.0f}: {spread(ratios, '.2f')} times {name}"

@@ -1,4 +1,4 @@
-"""Forge's speed beside its targets, as one table. It takes an hour and an idle machine.
+"""Forge's speed beside its targets, as one table. It takes about two hours.
 
 It exits with status 1 if a target is missed, a part crashes, or nothing could be measured.
 """
@@ -7,8 +7,8 @@ import argparse
 import traceback
 from collections.abc import Iterable, Iterator
 
-from benchmarks.common import Row, judge
-from benchmarks.scores import survival
+from benchmarks.common import Rounds, Row, judge
+from benchmarks.scores import off_policy, survival
 from benchmarks.speed import (
     compiled,
     convolutions,
@@ -31,6 +31,7 @@ PARTS = {
     "breakout": convolutions.breakout,
     "grids": convolutions.grids,
     "frames": convolutions.frames,
+    "sac": off_policy.speeds,
     "training": training.rows,
     "start": training.start,
     "simulation": simulation.rows,
@@ -63,7 +64,11 @@ def rows(parts: Iterable[str]) -> Iterator[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"Some of: {', '.join(PARTS)}.")
-    parts = parser.parse_args().parts or list(PARTS)
+    parser.add_argument("--rounds", type=int, default=Rounds.count, help="Of each comparison.")
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    parts, Rounds.count = args.parts or list(PARTS), args.rounds
     if unknown := set(parts) - PARTS.keys():
         parser.error(f"{min(unknown)} is not one of {', '.join(PARTS)}")
     judge(rows(parts))

@@ -89,7 +89,7 @@ def _peer(units: int, samples: int, seed: int) -> float:
 
 def main() -> None:
     parts: dict[str, Any] = {name: functools.partial(score, name) for name in SCORES}
-    parts |= {"speeds": speeds, "saving": saving}
+    parts |= {"saving": saving}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     judge(row for name in parser.parse_args().parts for row in parts[name]())

@@ -79,9 +79,9 @@ def main() -> None:
                 [median(run[place][part] for run in runs) for part in (0, 1)]
                 for runs in (ours, theirs)
             ]
-            cells = " | ".join(f"{cpu:.1f} s, {steps:,.0f} steps" for cpu, steps in medians)
+            cells = " | ".join(f"{cpu:.2f} s, {steps:,.0f} steps" for cpu, steps in medians)
             print(
-                f"| {name} | {target} | {cells} | {medians[0][0] / medians[1][0]:.2f} |", flush=True
+                f"| {name} | {target} | {cells} | {medians[1][0] / medians[0][0]:.0f} |", flush=True
             )
             misses += unreached(recipe, target, [run[place] for run in ours])
     finish(misses)

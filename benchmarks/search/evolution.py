@@ -36,12 +36,12 @@ def main() -> None:
                 results[recipe] += solve(Evolving(recipe, seed, folder), [TARGET], MOST_STEPS)
 
     print(
-        f"{describe_machine()}\n\n| | CPU-seconds | Steps | Against PGPE | Seeds |\n{'|---' * 5}|"
+        f"{describe_machine()}\n\n| | CPU-seconds | Steps | Times as fast | Seeds |\n{'|---' * 5}|"
     )
     peer = median(cpu for cpu, _ in results["PGPE"])
     for name, runs in results.items():
         seconds, steps = zip(*runs, strict=True)
-        cells = f"{median(seconds):.3f} | {median(steps):,.0f} | {median(seconds) / peer:.3f}"
+        cells = f"{median(seconds):.3f} | {median(steps):,.0f} | {peer / median(seconds):.0f}"
         print(f"| {name} | {cells} | {', '.join(f'{cpu:.2f}' for cpu in seconds)} |")
     finish(line for recipe in args.recipes for line in unreached(recipe, TARGET, results[recipe]))
 

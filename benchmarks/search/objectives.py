@@ -54,11 +54,12 @@ def compared(name: str, seeds: Sequence[int], members: int, generations: int) ->
             sides = (side(problem, seed, members, generations) for side in (ours, theirs))
             results.append([(volume(front), seconds) for front, seconds in sides])
     (volumes, seconds), (peer_volumes, peer_seconds) = np.transpose(results, (1, 2, 0))
-    share, ratios = np.median(volumes) / np.median(peer_volumes), seconds / peer_seconds
+    share, ratios = np.median(volumes) / np.median(peer_volumes), peer_seconds / seconds
     result = f"{spread(volumes, '.4f')}: {share:.1%} of `pymoo`'s {spread(peer_volumes, '.4f')}"
     yield Row(f"{name.upper()}: hypervolume", result, "98%", share >= 0.98)
-    result = f"{np.median(seconds):.2f} s: {spread(ratios, '.2f')} times that of `pymoo`"
-    yield Row(f"{name.upper()}: CPU time", result, "1", np.median(ratios) <= 1)
+    result = f"{np.median(seconds):.2f} s against {np.median(peer_seconds):.2f}: "
+    result += f"{spread(ratios, '.2f')} times as fast as `pymoo`"
+    yield Row(f"{name.upper()}: CPU time", result, "1", np.median(ratios) >= 1)
 
 
 def main() -> None:

@@ -73,11 +73,12 @@ def on_the_sphere(algo: str, seeds: Sequence[int], iterations: int = 10_000) -> 
             side(algo, 0, 3)
         pairs = [(ours(algo, seed, iterations), theirs(algo, seed, iterations)) for seed in seeds]
     (scores, seconds), (peer_scores, peer_seconds) = np.transpose(pairs, (1, 2, 0))
-    least, ratios = 0.97 * PUBLISHED[algo], seconds / peer_seconds
+    least, ratios = 0.97 * PUBLISHED[algo], peer_seconds / seconds
     result = f"{spread(scores, ',.0f')}; `ribs` {spread(peer_scores, ',.0f')}"
     yield Row(f"Sphere, `{algo}`: QD score", result, f"{least:,.0f}", np.median(scores) >= least)
-    result = f"{np.median(seconds):.1f} s: {spread(ratios, '.2f')} times that of `ribs`"
-    yield Row(f"Sphere, `{algo}`: CPU time", result, "1", np.median(ratios) <= 1)
+    result = f"{np.median(seconds):.1f} s against {np.median(peer_seconds):.1f}: "
+    result += f"{spread(ratios, '.2f')} times as fast as `ribs`"
+    yield Row(f"Sphere, `{algo}`: CPU time", result, "1", np.median(ratios) >= 1)
 
 
 def lander(seeds: Sequence[int]) -> Iterator[Row]:

@@ -3,18 +3,19 @@
 import argparse
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 import forge
 from benchmarks.common import Row, judge, scratch, spread
-from benchmarks.search.dimensions import our_evaluations, rosenbrock, their_evaluations
+from benchmarks.search.dimensions import Cost, our_evaluations, rosenbrock, their_evaluations
 
 SIZE = 20
 HIDDEN, TICKS, GENERATIONS = 16, 500, 8
@@ -24,13 +25,26 @@ def ellipsoid(rows: np.ndarray) -> np.ndarray:
     return (rows - 1) ** 2 @ np.logspace(0, 6, SIZE)
 
 
+def _timed(side: Callable[[Cost, int, int], float], cost: Cost, seed: int) -> tuple[float, float]:
+    """The evaluations, and the CPU-seconds of the whole call. Forge's include its files."""
+    with threadpool_limits(1):
+        started = time.process_time()
+        return side(cost, SIZE, seed), time.process_time() - started
+
+
 def cmaes(seeds: int) -> Iterator[Row]:
+    sides = our_evaluations, their_evaluations
+    for side in sides:  # Imports and compilation are not counted.
+        side(rosenbrock, 2, 0)
     for cost in (rosenbrock, ellipsoid):
-        ours = [our_evaluations(cost, SIZE, seed) for seed in range(seeds)]
-        theirs = [their_evaluations(cost, SIZE, seed) for seed in range(seeds)]
+        pairs = [[_timed(side, cost, seed) for side in sides] for seed in range(seeds)]
+        (ours, seconds), (theirs, peer_seconds) = np.transpose(pairs, (1, 2, 0))
         ratio = median(ours) / median(theirs)
         result = f"{spread(ours, ',.0f')} against {spread(theirs, ',.0f')}: {ratio:.2f}"
         yield Row(f"Evaluations, {cost.__name__}", result, "1.2", ratio <= 1.2)
+        result = f"{median(seconds):.2f} s against {median(peer_seconds):.2f}: "
+        result += f"{spread(peer_seconds / seconds, '.2f')} times as fast as `cma`"
+        yield Row(f"CPU time, {cost.__name__}", result, "", None)
 
 
 class Cartpoles(CartPoleVectorEnv):
@@ -86,9 +100,10 @@ def pgpe(seeds: int) -> Iterator[Row]:
         if any(ours[1:] != theirs[1:] for ours, theirs in runs):
             raise RuntimeError(f"The steps or the weights differ: {runs}")
         ours, theirs = ([1000 * run[side][0] for run in runs] for side in (0, 1))
-        ratio = median(ours) / median(theirs)
-        result = f"{spread(ours, '.0f')} against {spread(theirs, '.0f')}: {ratio:.2f}"
-        yield Row(f"CPU-milliseconds a generation of {members:,}", result, "0.5", ratio <= 0.5)
+        ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
+        result = f"{median(ours):.0f} against {median(theirs):.0f}: "
+        result += f"{spread(ratios, '.2f')} times as fast as EvoTorch"
+        yield Row(f"CPU-milliseconds a generation of {members:,}", result, "2", median(ratios) >= 2)
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import nn
 
-from benchmarks.common import ROUNDS, Row, in_turns, speed, spread
+from benchmarks.common import Rounds, Row, in_turns, speed, spread
 from benchmarks.peers import programs
 from forge.blade.compiled import CompiledEnv
 
@@ -101,7 +101,7 @@ def limit() -> Iterator[Row]:
     ours = functools.partial(speed, "general", env=Swing, network=Towers, settings=RLTOOLS)
     ours(members=1, updates=1)  # Compiling is start-up.
     rates, shares = [], []
-    for seed in range(ROUNDS):
+    for seed in Rounds.seeds():
         rates.append(ours(members=1, steps=RLTOOLS_STEPS, seed=seed))
         shares.append(rates[-1] * OPERATIONS / programs.operations_per_second())
     result = f"{median(rates):,.0f}: {spread(shares, '.0%')} of the limit"

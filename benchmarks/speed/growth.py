@@ -9,10 +9,10 @@ from typing import NamedTuple
 import psutil
 
 import forge
-from benchmarks.common import Row, scratch, spread
+from benchmarks.common import Rounds, Row, scratch, spread
 from forge.trinity import load_config, smith
 
-ROUNDS, UPDATES = 3, 12  # As many updates for each, so that their worlds are as far along.
+UPDATES = 12  # As many updates for each, so that their worlds are as far along.
 BASE = {"run.worlds": 64}
 LARGER = {
     "worlds": {"run.worlds": 640},
@@ -28,7 +28,7 @@ class Cost(NamedTuple):
 
 
 def rows() -> Iterator[Row]:
-    rounds = [[_cost(changes) for changes in ({}, *LARGER.values())] for _ in range(ROUNDS)]
+    rounds = [[_cost(changes) for changes in ({}, *LARGER.values())] for _ in Rounds.seeds()]
     # The memory of a process with no worlds, from the line through those with 1 and with all.
     one, usual = _cost({"run.worlds": 1}).memory, median(r[0].memory for r in rounds)
     idle = one - (usual - one) / (BASE["run.worlds"] - 1)

@@ -17,10 +17,10 @@ from unittest import mock
 from gymnasium.envs.classic_control.acrobot import AcrobotEnv
 
 import forge
-from benchmarks.common import Row, scratch, spread
+from benchmarks.common import Rounds, Row, scratch, spread
 from forge.trinity import Callback
 
-ROUNDS, FIRST_UPDATES, UPDATES = 3, 3, 60
+FIRST_UPDATES, UPDATES = 3, 60
 TARGET = 0.8
 
 
@@ -59,7 +59,7 @@ class Clock(Callback):
 
 
 def rows() -> Iterator[Row]:
-    plain = [_train("gym:Acrobot-v1", AcrobotEnv, seed) for seed in range(ROUNDS)]
+    plain = [_train("gym:Acrobot-v1", AcrobotEnv, seed) for seed in Rounds.seeds()]
     met = median(result.share for result in plain) >= TARGET
     yield Row(
         "`acrobot`, whose environment is plain Python", _in_words(plain), f"{TARGET:.0%}", met
@@ -71,7 +71,7 @@ def rows() -> Iterator[Row]:
         return
     from envpool.python.envpool import EnvPoolMixin
 
-    pooled = [_train("envpool:Acrobot-v1", EnvPoolMixin, seed) for seed in range(ROUNDS)]
+    pooled = [_train("envpool:Acrobot-v1", EnvPoolMixin, seed) for seed in Rounds.seeds()]
     gain = median(ours.speed / other.speed for ours, other in zip(pooled, plain, strict=True))
     yield Row(measure, f"{_in_words(pooled)}: {gain:.1f} times as many", "", None)
 

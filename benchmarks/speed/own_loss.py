@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.common import ROOT, ROUNDS, Row, in_turns, speed, spread
+from benchmarks.common import ROOT, Rounds, Row, in_turns, speed, spread
 from benchmarks.peers import programs
 from forge.trinity.loss import ppo_loss
 
@@ -71,7 +71,7 @@ def _pqn() -> Row:
     ours = functools.partial(speed, "general", env="compiled:CartPole-v1", algo=learner, members=1)
     ours(updates=1)  # Compiling is start-up.
     rates, shares = [], []
-    for seed in range(ROUNDS):
+    for seed in Rounds.seeds():
         rates.append(ours(updates=PQN_UPDATES, seed=seed))
         shares.append(rates[-1] * PQN_OPERATIONS / programs.operations_per_second())
     result = f"{median(rates):,.0f}: {spread(shares, '.0%')} of the limit"

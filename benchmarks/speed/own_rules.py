@@ -4,11 +4,11 @@ import runpy
 from collections.abc import Iterator
 from statistics import median
 
-from benchmarks.common import IDEAS, Row, speed, spread
+from benchmarks.common import IDEAS, Rounds, Row, speed, spread
 
 BERRIES = IDEAS / "berries.py"
 FIGHTERS = {"opponents": {"share": 0.25, "scripted": ["fighter"], "snapshots": 0}}
-ROUNDS, SECONDS = 3, 15
+SECONDS = 10
 
 
 def rows() -> Iterator[Row]:
@@ -25,7 +25,7 @@ def rows() -> Iterator[Row]:
     # In turns, as a shared machine's speed drifts.
     rounds = [
         [speed("combat", seed=seed, seconds=SECONDS, **own) for own in kinds]
-        for seed in range(ROUNDS)
+        for seed in Rounds.seeds()
     ]
     for column, (name, (_, target)) in enumerate(cases.items(), 1):
         rate = median(speeds[column] for speeds in rounds)

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterator
 from statistics import median
 
-from benchmarks.common import IDEAS, Row, speed, spread
+from benchmarks.common import IDEAS, Rounds, Row, speed, spread
 
-ROUNDS, SECONDS, TARGET = 3, 10, 0.5
+SECONDS, TARGET = 10, 0.5
 
 
 def rows() -> Iterator[Row]:
@@ -19,7 +19,7 @@ def rows() -> Iterator[Row]:
     runs = {"env": example.Pasture, "settings": example.SETTINGS}, {"recipe": "combat"}
     for run in runs:  # Compiling is start-up.
         speed(**run, updates=1)
-    rounds = [[speed(**run, seconds=SECONDS, seed=n) for run in runs] for n in range(ROUNDS)]
+    rounds = [[speed(**run, seconds=SECONDS, seed=n) for run in runs] for n in Rounds.seeds()]
     own, combat = map(median, zip(*rounds, strict=True))
     ratios = [ours / theirs for ours, theirs in rounds]
     yield Row(

@@ -10,15 +10,16 @@ from statistics import median
 from typing import Any
 
 import gymnasium
+import numpy as np
 import torch
 from gymnasium.spaces import flatdim
 from torch import nn
 
 import forge.blade.export  # noqa: F401
-from benchmarks.common import Row, speed, spread
+from benchmarks.common import Rounds, Row, speed, spread
 from benchmarks.peers import programs
 
-ROUNDS, SECONDS, WIDTH = 3, 15, 64
+SECONDS, WIDTH = 15, 64
 RELEASE = "87266f2"
 PEER_WORLDS, PEER_TICKS, PEER_UPDATES = 8, 256, 3
 
@@ -44,17 +45,20 @@ def _tower(inputs: int, outputs: int) -> nn.Module:
 
 
 def rows() -> Iterator[Row]:
-    rounds = [(_forge(n), _peer(n, "forager"), _peer(n, "still")) for n in range(ROUNDS)]
-    ours, theirs, _ = map(median, zip(*rounds, strict=True))
-    ratios = [own / other for own, other, _ in rounds]
-    if_still = median(own / other for own, _, other in rounds)
-    yield Row(
-        "A plain `nn.Module` of your own",
-        f"{ours:,.0f} agent-steps per CPU-second: {spread(ratios, '.1f')} times "
-        f"Stable-Baselines3's {theirs:,.0f}, or {if_still:.1f} if its other agents stand still",
-        "10",
-        median(ratios) >= 10,
-    )
+    speed("forage", network=Plain, updates=1)  # Compiling is start-up.
+    rounds = [
+        (_forge(n), _forge(n, compiled=False), _peer(n, "forager"), _peer(n, "still"))
+        for n in Rounds.seeds()
+    ]
+    compiled, plain, theirs, still = map(np.array, zip(*rounds, strict=True))
+    for name, ours in (("compiled", compiled), ("with `network.compiled = false`", plain)):
+        yield Row(
+            f"A plain `nn.Module` of your own, {name}",
+            f"{median(ours):,.0f} against {median(theirs):,.0f}: {spread(ours / theirs, '.1f')} "
+            f"times Stable-Baselines3, or {median(ours / still):.1f} if its others stand still",
+            "10",
+            bool(median(ours / theirs) >= 10),
+        )
 
 
 def against_release() -> Iterator[Row]:
@@ -69,15 +73,16 @@ def against_release() -> Iterator[Row]:
             return programs.number_from(folder, code)
 
         released(0), _forge(0)  # Compiling is start-up.
-        rounds = [(_forge(seed), released(seed)) for seed in range(ROUNDS)]
+        rounds = [(_forge(seed), released(seed)) for seed in Rounds.seeds()]
     ours, theirs = map(median, zip(*rounds, strict=True))
     ratios = [own / other for own, other in rounds]
     result = f"{ours:,.0f} against {theirs:,.0f}: {spread(ratios, '.1f')} times"
     yield Row(measure, result, "3", median(ratios) >= 3)
 
 
-def _forge(seed: int) -> float:
-    return speed("forage", network=Plain, seconds=SECONDS, seed=seed)
+def _forge(seed: int, compiled: bool = True) -> float:
+    settings = {"network.compiled": compiled}
+    return speed("forage", network=Plain, settings=settings, seconds=SECONDS, seed=seed)
 
 
 def _peer(seed: int, others: str) -> float:

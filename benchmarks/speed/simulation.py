@@ -10,11 +10,11 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.common import Row, spread
+from benchmarks.common import Rounds, Row, spread
 from forge.blade.world import World, WorldConfig
 from forge.blade.world.scripted import forager
 
-ROUNDS, TICKS, WORLDS = 7, 100, 64
+TICKS, WORLDS = 100, 64
 FILLING_TICKS = 150
 BATTLE_SIDE, BATTLE_GAMES = 36, 20  # This size has 98 agents.
 
@@ -23,7 +23,7 @@ def rows() -> Iterator[Row]:
     rng, world = np.random.default_rng(0), World(WorldConfig(combat=True), range(WORLDS))
     world.reset()
     _survival(world, FILLING_TICKS, rng)
-    rounds = [(*_survival(world, TICKS, rng), *_battle(rng)) for _ in range(ROUNDS)]
+    rounds = [(*_survival(world, TICKS, rng), *_battle(rng)) for _ in Rounds.seeds()]
     ours, our_crowd, theirs, their_crowd = map(median, zip(*rounds, strict=True))
     ratios = [own / other for own, _, other, _ in rounds]
     yield Row(

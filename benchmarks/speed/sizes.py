@@ -1,7 +1,8 @@
 """Speed from the smallest sizes to the largest, from Python and from the command line.
 
 Every run is in a compiled CartPole, with the default network. A rate is agent-steps a second of
-training, by the wall clock, so that two workers can be compared with one.
+training, by the wall clock, so that two workers can be compared with one. The command's rate
+is also given per CPU-second, which other jobs on the machine disturb less.
 """
 
 import argparse
@@ -21,8 +22,8 @@ SIZES = (
 )
 
 
-def _rate(status: dict[str, Any]) -> str:
-    return f"{status['agent_steps'] / status['train_seconds']:,.0f}"
+def _rate(status: dict[str, Any], clock: str = "train_seconds") -> str:
+    return f"{status['agent_steps'] / status[clock]:,.0f}"
 
 
 def main() -> None:
@@ -30,8 +31,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2, help="Of each run.")
     seconds = parser.parse_args().seconds
     print(f"{describe_machine()}\n")
-    print("| Recipe | Members | Worlds | Workers | `forge.train` | `forge train` | Its memory |")
-    print("|---" * 7 + "|")
+    columns = "`forge.train` | `forge train` | Per CPU-second | Its memory"
+    print(f"| Recipe | Members | Worlds | Workers | {columns} |")
+    print("|---" * 8 + "|")
     for recipe, members, worlds, workers in SIZES:
         options = {"members": members, "workers": workers, "seconds": seconds}
         with scratch() as folder:
@@ -42,7 +44,8 @@ def main() -> None:
         command = train(recipe, f"--set=run.worlds={worlds}", *flags)
         sizes = f"`{recipe}` | {members:,} | {worlds:,} | {workers}"
         memory = f"{max(command['memory']):,.0f} MB"
-        print(f"| {sizes} | {_rate(from_python)} | {_rate(command)} | {memory} |", flush=True)
+        rates = _rate(from_python), _rate(command), _rate(command, "train_cpu_seconds")
+        print(f"| {sizes} | {' | '.join(rates)} | {memory} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.common import ROOT, SHARED, Row, scratch, spread, train
+from benchmarks.common import ROOT, SHARED, Rounds, Row, scratch, spread, train
 from benchmarks.peers import programs
 
 YARDSTICK = SHARED / "bench" / "yardstick.py"
-ROUNDS, SECONDS, STARTS = 5, 20, 9
+SECONDS, STARTS = 20, 9
 RELEASE = "6b7a2ca"
 
 
 def rows() -> Iterator[Row]:
     rates, ratios = [], []
-    for seed in range(ROUNDS):  # In turns, as a shared machine's speed drifts.
+    for seed in Rounds.seeds():  # In turns, as a shared machine's speed drifts.
         flags = "combat", "--seconds", SECONDS, "--seed", seed
         yardsticks = _yardstick()
         one = train(*flags, "--workers", 1)
