@@ -4,6 +4,7 @@ import importlib
 import math
 import sys
 import tarfile
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -75,6 +76,18 @@ def test_a_seed_that_never_solves_its_task_is_named(script):
     solve = script("scores.solve")
     costs = [(1.0, 100), (math.inf, math.inf), (2.0, 200)]
     assert solve.unreached("cartpole", 475, costs) == ["cartpole did not reach 475 with seed 1."]
+
+
+def test_the_chart_shows_the_ratios_in_the_tables(script):
+    chart = script("chart")
+    groups = chart.bars(chart.PAGE.read_text())
+    expected = [
+        text
+        for heading, bars in groups.items()
+        for text in (heading, *(own for bar in bars for own in (bar.work, bar.ratio.split()[0])))
+    ]
+    drawn = [text.text for text in ElementTree.parse(chart.PICTURE).iterfind(".//{*}text")]
+    assert groups and "\n".join(expected) in "\n".join(drawn), "Run python -m benchmarks.chart"
 
 
 def test_the_gpus_venv_finds_the_machines_nvidia_wheels(script, tmp_path):
