@@ -140,7 +140,8 @@ def tournament(
         *entries: Runs, single species' folders, checkpoint files and `"scripted:NAME"`. A script
             for one species is `"scripted:SPECIES/NAME"`.
         agents: The most agents in a survival world. The default is the entries' largest.
-        ticks: Score the lives that begin in this many ticks. The default is 1,000.
+        ticks: Score the lives that begin in this many ticks. The default is 1,000. A world that has
+            episodes plays only one.
         worlds: How many worlds to play. The default is 16 where the score is lifetime, and
             otherwise 64, each for one episode.
         seed: The seed of the worlds and of the actions.

@@ -106,7 +106,7 @@ training = _combine(
         "--algo",
         metavar="NAME",
         help="ppo, pg, sac, td3, dqn, es, cmaes, pgpe, ars, ga, neat, map-elites, cma-mae, "
-        "novelty, nsga2, pbt, selection, league or MODULE:CLASS.",
+        "novelty, nsga2, cem-rl, pbt, selection, league or MODULE:CLASS.",
     ),
     click.option("--loss", metavar="MODULE:FUNCTION", help="A loss of your own."),
     click.option("--measures", metavar="MODULE:FUNCTION", help="Columns for archive.measures."),

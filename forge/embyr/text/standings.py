@@ -26,9 +26,11 @@ def standings(result: Mapping[str, Any]) -> str:
     aligns = [">", "<", *">" * (len(widths) - 2)]
     lines = ["  ".join(map("{:{}{}}".format, row, aligns, widths)).rstrip() for row in rows]
     combat = {True: ", with combat", False: ", without combat", None: ""}[result["combat"]]
+    agents = "one agent" if result["agents"] == 1 else f"up to {result['agents']} agents"
+    episode = "" if combat else "one episode in each or, with births, "
     footing = (
-        f"{result['env']}{combat}: {result['worlds']} worlds of up to {result['agents']} agents, "
-        f"and the lives that began in {result['ticks']:,} ticks. `vs` is the share of worlds won."
+        f"{result['env']}{combat}: {result['worlds']} worlds of {agents}, and {episode}"
+        f"the lives that began in {result['ticks']:,} ticks. `vs` is the share of worlds won."
     )
     notes = [*unfinished_lives(entries), *_cycles(result), *_progress(result, decimals)]
     return "\n".join([*lines, "", footing, *notes, *_cross_play(result, decimals)])

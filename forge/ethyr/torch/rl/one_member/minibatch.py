@@ -179,7 +179,7 @@ class Minibatch:
 
     @property
     def network(self) -> nn.Module:
-        """The user's module, with the member's present weights."""
+        """The network's module, yours or the default, with the member's present weights."""
         return self._context.network.lend()
 
     @property
