@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 def evaluate(
     run: PathLike,
     *,
+    member: int | str | None = None,
     best: bool = False,
     maps: PathLike | Sequence[PathLike] | None = None,
     ticks: int | None = None,
@@ -63,6 +64,7 @@ def evaluate(
 
     Args:
         run: A run's folder, a checkpoint file, an elite such as `"RUN@best"`, or `"scripted:NAME"`.
+        member: Play only this member, or with `"champion"` the policy that `load_policy` gives.
         best: Play the best checkpoint, in place of the latest.
         maps: Map files for the survival world. The default is generated terrain.
         ticks: Score the lives that begin in this many ticks. Where the score is lifetime, the
@@ -96,7 +98,7 @@ def evaluate(
     code = for_each_species(run, {"env": env, "network": network, "algo": algo, "assign": assign})
 
     def play(one: PathLike) -> dict[str, Any]:
-        config, script = open_for_play(one, best, maps, seed, device, settings, **code)
+        config, script = open_for_play(one, best, maps, seed, device, settings, member, **code)
         return scores.evaluate(
             config,
             checked(trinity),
@@ -350,6 +352,7 @@ def open_for_play(
     seed: int,
     device: str,
     settings: Mapping[str, Any] | None,
+    member: int | str | None = None,
     **code: Any,
 ) -> tuple[Config, str | None]:
     """Return a config that loads a run's weights, and for `"scripted:NAME"` the script's name."""
@@ -361,9 +364,13 @@ def open_for_play(
 
     script = None
     if isinstance(run, str) and run.lower().startswith(SCRIPTED):
+        if member is not None:
+            raise InputError(f"{run} is a script, which has no members to choose from.")
         config, script = load_config(), script_name(run)
-    elif elites.split(run)[1] or Path(run).expanduser().is_file():
-        saved = saved_policy.read(Path(run), best)
+    elif member is not None or elites.split(run)[1] or Path(run).expanduser().is_file():
+        saved = saved_policy.read(Path(run).expanduser(), best)
+        if member is not None:
+            saved = saved.one(None if member == "champion" else to_number("member", member, int))
         place = Path(run).expanduser().absolute()
         config = saved.config.updated({"MODELDIR": place, "NPOP": len(saved.weights)})
         config = starting_from(config, saved)

@@ -67,7 +67,7 @@ def survey(
 
     ticks, worlds = count("ticks", ticks), count("worlds", worlds)
     code = {"env": env, "network": network, "algo": algo}
-    config, script = open_for_play(run, best, maps, seed, "cpu", settings, **code)
+    config, script = open_for_play(run, best, maps, seed, "cpu", settings, None, **code)
     return _survey(config, checked(trinity), script, ticks, worlds, values)
 
 

@@ -120,6 +120,7 @@ def front(run: str) -> None:
     metavar="N",
     help="Or N episodes of each member, or of an evolution strategy's centre. Default: 100.",
 )
+@click.option("--member", metavar="N", help="Play only this member, or the `champion`.")
 @click.option("--greedy", is_flag=True, help="Take the likeliest action, and do not sample.")
 @options.play_seed
 @click.option("--device", default="cpu", metavar="DEV", help="cpu, cuda or cuda:N.")

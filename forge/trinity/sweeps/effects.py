@@ -2,8 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
+from forge.blade.lib.sweep_files import spelled
 from forge.core.errors import InputError
+from forge.core.own_settings import OWN
 from forge.trinity.algorithms import find, with_own_settings
+from forge.trinity.config import Config
 from forge.trinity.runs import unread
 from forge.trinity.runs.plan import adapted, unread_among
 from forge.trinity.species.populations import populations
@@ -14,7 +17,7 @@ from forge.trinity.trinity import Trinity
 
 def checked(points: Sequence[Point], varied: Sequence[str], trinity: Trinity) -> list[Point]:
     """Refuse to vary a setting that no run reads, and warn once of other unread settings."""
-    first = points[0].config
+    first, points = points[0].config, _own_where_declared(points)
     # The sweep's report plays against these opponents, even if no run does.
     given = [name for name in unread.asked_for(first) if not name.endswith("evaluation.opponents")]
     reasons: dict[str, list[str]] = {name: [] for name in [*varied, *given]}
@@ -28,6 +31,30 @@ def checked(points: Sequence[Point], varied: Sequence[str], trinity: Trinity) ->
             raise InputError(f"Varying {name} would do nothing, as {idle[name]}.")
     unread.announce(idle)
     return [point._replace(config=point.config.with_code(told_of_unread=True)) for point in points]
+
+
+def _own_where_declared(points: Sequence[Point]) -> Sequence[Point]:
+    """A setting in `own` that only some variants declare is given to those alone."""
+    given = {name for name in points[0].config.given if name.startswith(f"{OWN}.")}
+    if not given:
+        return points
+    variants = {spelled(point.values): point.config for point in points}
+    declared = {variant: given & _declared(config) for variant, config in variants.items()}
+    known = set().union(*declared.values())
+
+    def fitted(point: Point) -> Point:
+        others = known - declared[spelled(point.values)]
+        return point._replace(config=point.config.as_preset(point.config.given - others))
+
+    return list(map(fitted, points))
+
+
+def _declared(config: Config) -> set[str]:
+    try:
+        own = with_own_settings(find(config), config.as_preset(frozenset()), Task.of(config)).own
+    except Exception:  # This run cannot start, and will say why.
+        return set()
+    return {f"{OWN}.{name}" for name in own}
 
 
 def _unread_in(point: Point, names: Collection[str], trinity: Trinity) -> dict[str, str]:

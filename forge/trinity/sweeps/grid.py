@@ -16,6 +16,7 @@ from forge.blade.lib.sweep_files import spelled
 from forge.core import tagged
 from forge.core.compare import same
 from forge.core.errors import InputError, brief, shortened
+from forge.core.imports import name_of
 from forge.core.settings import spelling
 from forge.trinity.config import KWARGS, NAMED_BY, Config
 from forge.trinity.config.training import LIMITS
@@ -103,8 +104,11 @@ def points(
     variants: dict[str, tuple[dict[str, Any], Config]] = {}
     for combination in itertools.product(*axes.values()):
         given = dict(zip(axes, combination, strict=True))
+        code = {k: own for k, own in given.items() if k in _ROLES and callable(own)}
+        given |= {k: name_of(own) for k, own in code.items()}
         config = base(given).updated(given)
-        config = config.using(**{_ROLES[k]: _value(config, k) for k in given if k in _ROLES})
+        roles = {_ROLES[k]: code.get(k) or _value(config, k) for k in given if k in _ROLES}
+        config = config.using(**roles)
         values = {name: _value(config, name) for name in axes}
         if (stem := _stem(values)) in variants:
             raise InputError(f"A value is repeated: {brief(values)} would be trained twice.")

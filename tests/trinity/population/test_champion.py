@@ -73,6 +73,17 @@ def run(tmp_path_factory):
     return train(tmp_path_factory.mktemp("champion") / "run")
 
 
+def test_eval_scores_all_members_or_the_one_that_is_named(run):
+    scores = [
+        forge.evaluate(run, member=member, episodes=2, **OWN)["score"]
+        for member in (None, "champion", 1, "3")
+    ]
+    assert scores == [1.5, 3, 1, 2]
+    for source, member, message in [(run, 4, "0 to 3"), ("scripted:random", 0, "is a script")]:
+        with pytest.raises(forge.InputError, match=message):
+            forge.evaluate(source, member=member, **OWN)
+
+
 def test_export_and_status_take_the_fittest_member(run):
     assert [exported_lever(run), exported_lever(run, best=True)] == [3, 3]
     assert exported_lever(run, member=0) == 0

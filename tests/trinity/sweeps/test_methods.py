@@ -69,6 +69,28 @@ def test_only_a_comparison_and_the_off_policy_learners_get_one_worker(tmp_path):
     assert workers(run["run"]) == 2
 
 
+def test_a_class_is_varied_as_it_is_given_to_train(tmp_path):
+    class Cautious(PPO):
+        defaults = PPO.defaults | {"optim.lr": 1e-5}
+
+    runs = sweep(tmp_path / "sweep", ["ppo", Cautious], updates=4)["runs"]
+    assert [run["state"] for run in runs] == ["trained"] * 2
+    ours = train(tmp_path / "alone", algo=Cautious, updates=4, workers=1)
+    assert ours.config["optim"]["lr"] == 1e-5
+    assert_same_run(runs[1]["run"], ours)
+
+
+def test_a_setting_of_one_method_goes_to_that_method_alone(tmp_path):
+    for updates, state in [(1, "trained"), (2, "resumed")]:
+        options = {"updates": updates, "settings": {"own.batch_size": 7}}
+        runs = sweep(tmp_path / "sweep", ["ppo", "sac"], **options)["runs"]
+        assert [run["state"] for run in runs] == [state] * 2
+    ppo, sac = (forge.load_run(run["run"]).config.get("own", {}) for run in runs)
+    assert not ppo and sac["batch_size"] == 7
+    with pytest.raises(InputError, match="own.batch_sise"):
+        sweep(tmp_path / "typo", ["ppo", "sac"], settings={"own.batch_sise": 7})
+
+
 def test_longer_steps_are_for_the_default_network_and_follow_a_given_sigma(tmp_path):
     def ars(name, **settings):
         return train(tmp_path / name, algo="ars", settings=settings).config.get("ars", {})
