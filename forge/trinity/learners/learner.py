@@ -36,8 +36,8 @@ class Learner(nn.Module):
     """The network to use if the user gives none. It is made as by `build`."""
     fixed: ClassVar[Mapping[str, float]] = MappingProxyType({})
     """Settings of the section `algo` that this method fixes, with their values."""
-    defaults: ClassVar[Mapping[str, Any]] = {}
-    """Settings for a run that names it and no recipe, such as `{"optim.lr": 1e-3}`."""
+    defaults: ClassVar[Mapping[str, Any]] = {"NPOP": 1, "optim.lr": 1e-3}
+    """Settings for a run that names it and no recipe."""
     logs: ClassVar[tuple[str, ...]] = ()
     """The values that its losses report, so that a sweep's `metric` may name them."""
 

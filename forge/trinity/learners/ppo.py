@@ -10,7 +10,6 @@ from forge.trinity.loss import ppo_loss
 class PPO(Learner):
     """Proximal policy optimisation (Schulman et al., 2017)."""
 
-    defaults = {"NPOP": 1, "optim.lr": 1e-3}
     loss = staticmethod(ppo_loss)
 
 

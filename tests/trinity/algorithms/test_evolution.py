@@ -79,7 +79,7 @@ def test_es_sends_the_centre_and_a_seed_and_stores_the_centre(tmp_path, monkeypa
 
     monkeypatch.setattr(InlineWorkers, "call_each", spy)
     run = train_small(tmp_path, 1, Trinity(sword=Watched), algo__name="es", NPOP=4)
-    (((centre, perturbation, _), reply),) = [call[1:] for call in sent if call[0] is Sword.compete]
+    (((centre, perturbation, *_), reply),) = [call[1:] for call in sent if call[0] is Sword.compete]
     assert len(centre) == 1 and not reply.gradients and perturbation.seed == run.updates.es_seed[0]
     best, latest = saved(run, "bests"), saved(run)
     torch.testing.assert_close(best["params"], played[0].mean(0).expand(4, -1))

@@ -132,9 +132,9 @@ def test_a_run_goes_on_without_lost_blocks_and_says_so(tmp_path, lost):
 def test_a_resume_with_fewer_workers_says_that_it_drops_their_memories(tmp_path):
     run = train_toy(tmp_path, Noise, 2, DQN | TWO_WORKERS, algo="dqn")
     run = resume(run, updates=3, env=Noise, settings={"run.workers": 1})
-    assert "memories of the workers" in run.events.message.iloc[-1]
     run = resume(run, updates=4, env=Noise, settings={"run.workers": 2})
-    assert "memories" not in run.events.message.iloc[-1]
+    fewer, more = run.events.query("kind == 'inexact'").message
+    assert "memories of the workers" in fewer and "memories" not in more
 
 
 def steps_held(run):

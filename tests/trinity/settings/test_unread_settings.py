@@ -153,6 +153,8 @@ def test_every_setting_is_read_in_some_run():
         tiny({"algo.name": "nsga2"}),
         tiny({"algo.name": "nsga2", "env": {"dimensions": 2, "low": 0, "high": 1}}, np.sum),
         tiny(BASES["map-elites"] | learning),
+        tiny(BASES["map-elites"] | {"map_elites.learner": "td3"}, "compiled:Pendulum-v1"),
+        tiny({"algo.name": "cem-rl"}, "compiled:Pendulum-v1"),
         tiny(BASES["pbt"]).updated(starts),
         tiny(env=KUHN),
         survival.updated({"algo.name": "league", **opposed}),
