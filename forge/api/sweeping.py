@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from forge.api.arguments import Assign, BySpecies, OwnCode, as_list, count
 from forge.api.changes import Changes, with_defaults
-from forge.core.compare import same
 from forge.core.errors import InputError, brief, shortened
 from forge.core.files import PathLike
 
@@ -76,6 +75,7 @@ def sweep(
     seeds, jobs = count("seeds", seeds) or 1, count("jobs", jobs)
     axes = _axes(vary, seeds)
 
+    from forge.core.compare import same
     from forge.trinity.config.training import LIMITS
     from forge.trinity.species.settings import settled
     from forge.trinity.sweeps import effects, grid, listing

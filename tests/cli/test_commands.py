@@ -22,8 +22,9 @@ def as_json(*args):
     return json.loads(result.stdout)
 
 
-def test_the_command_starts_no_thread_and_so_forks_its_workers(tmp_path):
+def test_the_command_starts_no_thread_and_so_forks_its_workers(tmp_path, monkeypatch):
     """NumPy and torch start threads if they are used too early. Workers then take seconds."""
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)  # An earlier `invoke` has set it.
     script = "import os, forge.cli; os.register_at_fork(before=lambda: print('forked'))"
     flags = "--workers=2", "--updates=1", f"--run={tmp_path}", "--set=run.backend=process"
     shown = run_python("-u", "-c", f"{script}; forge.cli.main()", "train", "cartpole", *flags)
