@@ -164,7 +164,8 @@ class Collector:
             own_reward: Whether the user has overridden `Sword.reward`.
             learning: If it is given, the members' learners `remember` what they play.
         """
-        algo, info, self._only_replays = self._config.algo, self._task.info, False
+        self._only_replays = False
+        algo, info = self._config.algo, self._task.info
         # If the score is lifetime, the world's rewards may be unrelated to it, so count deaths.
         counts_deaths = info.scoring.counts_steps and not (own_reward or info.rules)
 

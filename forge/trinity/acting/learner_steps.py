@@ -89,7 +89,7 @@ class LearnerSteps:
             for rollout in self.rollouts:
                 cast(Any, self._learners[rollout.member].learner).remember(rollout)
         self._running = {}
-        self._reports.take()  # No checkpoint holds what a bonus has logged.
+        self._reports.take()  # Drop what a bonus has logged, as a resumed run would lack it.
 
     def begin_replay(self, plans: Mapping[int, Plan]) -> None:
         """In place of `begin`: these members take the steps of their plans, with no rollout."""

@@ -52,7 +52,7 @@ class Algorithm(ABC):
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Settings for a run that names it and no recipe. They override its learner's `defaults`."""
     crowd = 0
-    """If not 0, such a run is sized as a search, with this multiple of CMA-ES's population."""
+    """A search's default population, as a multiple of CMA-ES's. It is 0 for other algorithms."""
     logs: tuple[str, ...] = ()
     """The columns that it adds to the log, so that a sweep's `metric` may name them."""
     god: type[God] = God
@@ -225,7 +225,7 @@ class Algorithm(ABC):
 
 
 def _check_squashed_actions(spec: Spec) -> None:
-    """A number that lacks a bound is not stretched, so after tanh it could never pass -1 or 1."""
+    """SAC and TD3 scale the output of tanh to the bounds, so every dimension needs both."""
     if not (spec.learner and issubclass(spec.learner, ActorCritic)):
         return
     for _, space in spec.agents.values():

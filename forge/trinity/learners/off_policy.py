@@ -81,7 +81,7 @@ class OffPolicy(Learner):
         | {"epochs": 1, "minibatches": 1}
     )
     # Several workers would wait for each other at each of the many optimiser steps.
-    defaults = {"NPOP": 1, "run.workers": 1, "run.worlds": 4, "algo.horizon": 50, "optim.lr": 1e-3}
+    defaults = {**Learner.defaults, "run.workers": 1, "run.worlds": 4, "algo.horizon": 50}
     usual_n_step = 1
     played: torch.Tensor
     """The member's agent-steps so far. As a buffer, it is the same on all workers."""
@@ -89,7 +89,8 @@ class OffPolicy(Learner):
     def setup(self) -> None:
         own = self.settings
         n_step = own.n_step or (1 if getattr(self.network, "state_size", 0) else self.usual_n_step)
-        shared = own.shared_memory or self.config.learns_in_a_search  # An elite has no memory.
+        # A search replaces its members in each generation, so none can keep a memory of its own.
+        shared = own.shared_memory or self.config.learns_in_a_search
         workers = self.config.run.workers if shared else self.workers_per_member
         self.memory = ReplayMemory(math.ceil(own.memory_size / workers), n_step, shared)
         self.register_buffer("played", torch.zeros(()))

@@ -236,8 +236,9 @@ class Part:
     def is_at_limit(self) -> bool:
         """Whether it has used up its updates or its seconds."""
         run = self.config.run
-        has_updates = run.updates is None or self.pantheon.tick < run.updates
-        return not (has_updates and (run.seconds is None or self._watch.in_call < run.seconds))
+        if run.updates is not None and self.pantheon.tick >= run.updates:
+            return True
+        return run.seconds is not None and self._watch.in_call >= run.seconds
 
     def is_untried(self) -> bool:
         """Whether the run has user's code that has yet to get through one whole update.

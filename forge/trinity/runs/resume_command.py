@@ -1,4 +1,4 @@
-"""What the user must type to go on with a run. It holds no code, so all of that is named again."""
+"""The command that resumes a run. A run stores no code, so the command names the user's again."""
 
 import os
 import shlex

@@ -16,7 +16,8 @@ from forge.trinity.sweeps.grid import Point
 
 # In shares of the run's limit. Points are denser at first, as the report's axes are logarithmic.
 _FIRST, _GROWTH, _WIDEST_GAP = 0.005, 1.5, 0.1
-_FREE_SECONDS, _MOST_SHARE = 3.0, 0.25  # Of CPU time: scoring may take those, and this of training.
+# Scoring may take 3 CPU-seconds, plus a quarter of the CPU time that training has taken.
+_FREE_SECONDS, _MOST_SHARE = 3.0, 0.25
 
 
 class CurveRecorder:
